@@ -1,0 +1,61 @@
+"""Frozen, plain data that every other part of nbmem speaks in.
+
+Sizes are bytes, and unknown is None. Sentences put code and names in `backticks`; views escape all text.
+"""
+
+from nbmem.records.accounts import Account, DeviceAccount, HostAccount, Limit, Process
+from nbmem.records.base import Record, draw, render
+from nbmem.records.cells import Cell, Edit, Splice
+from nbmem.records.holders import Holder, Holders, Origin, Part, Value
+from nbmem.records.incidents import (
+    EFFECTS,
+    Action,
+    Advice,
+    Effect,
+    Finding,
+    Fix,
+    Incident,
+    Outcome,
+    Report,
+    Resource,
+    Strength,
+)
+from nbmem.records.profiles import DeviceUse, Forecast, History, HostUse, Leak, LineUse, Profile, Sample
+
+__all__ = [
+    "EFFECTS",
+    "Account",
+    "Action",
+    "Advice",
+    "Cell",
+    "DeviceAccount",
+    "DeviceUse",
+    "Edit",
+    "Effect",
+    "Finding",
+    "Fix",
+    "Forecast",
+    "History",
+    "Holder",
+    "Holders",
+    "HostAccount",
+    "HostUse",
+    "Incident",
+    "Leak",
+    "Limit",
+    "LineUse",
+    "Origin",
+    "Outcome",
+    "Part",
+    "Process",
+    "Profile",
+    "Record",
+    "Report",
+    "Resource",
+    "Sample",
+    "Splice",
+    "Strength",
+    "Value",
+    "draw",
+    "render",
+]

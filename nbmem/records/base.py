@@ -1,0 +1,38 @@
+"""What all records share: a JSON form, and a way to display themselves without importing the views."""
+
+import dataclasses
+from collections.abc import Mapping
+from functools import singledispatch
+from typing import Any
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Record:
+    def to_dict(self) -> dict[str, Any]:
+        """The record as dicts, lists and scalars, ready for `json.dumps`."""
+        return {field.name: _plain(getattr(self, field.name)) for field in dataclasses.fields(self)}
+
+    def _repr_mimebundle_(self, include: object = None, exclude: object = None) -> dict[str, str]:
+        return render(self)
+
+
+def _plain(value: object) -> object:
+    if isinstance(value, Record):
+        return value.to_dict()
+    if isinstance(value, Mapping):
+        return {str(key): _plain(item) for key, item in value.items()}
+    if isinstance(value, tuple | list):
+        return [_plain(item) for item in value]
+    return value
+
+
+@singledispatch
+def render(record: Record) -> dict[str, str]:
+    """A record's MIME bundle. `nbmem.views` registers the implementations."""
+    return {"text/plain": repr(record)}
+
+
+@singledispatch
+def draw(record: Record) -> Any:
+    """A record's matplotlib figure. `nbmem.views` registers the implementations."""
+    raise TypeError(f"a {type(record).__name__} has no plot")

@@ -1,0 +1,113 @@
+"""Memory failures, their causes and fixes, and how a fix went."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import IntEnum
+from typing import Any, Literal, get_args
+
+from nbmem.records.accounts import Account
+from nbmem.records.base import Record
+from nbmem.records.cells import Cell, Edit
+from nbmem.records.holders import Holders, Part
+from nbmem.records.profiles import History, Profile
+
+Resource = Literal["host", "gpu", "shared-memory"]
+Effect = Literal["same-results", "changes-numerics", "changes-meaning", "discards-data"]
+EFFECTS: tuple[Effect, ...] = get_args(Effect)  # mildest first
+
+
+class Strength(IntEnum):
+    POSSIBLE = 1  # it adds to the shortage
+    LIKELY = 2  # the readings fit, and it is large enough to be the reason
+    CERTAIN = 3  # the arithmetic accounts for the failure
+
+
+@dataclass(frozen=True, slots=True)
+class Action(Record):
+    """A change to live objects, carried out by `nbmem.repair.actions.<kind>`."""
+
+    kind: str
+    description: str  # an imperative for the list of steps: "Move `old` to the CPU"
+    arguments: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class Advice(Record):
+    """Something that the user can do and nbmem cannot."""
+
+    text: str
+    code: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Fix(Record):
+    title: str
+    effect: Effect
+    note: str = ""  # what it does to results, or what it costs
+    frees: int | None = None  # about how far it lowers the peak
+    edits: tuple[Edit, ...] = ()
+    actions: tuple[Action, ...] = ()
+    lasting_code: str = ""  # for a fix without edits, which lasts for this kernel: what would make Run All work
+    steps: tuple[str, ...] = ()  # all that applying it does, in order; the planner fills this in
+
+
+@dataclass(frozen=True, slots=True)
+class Finding(Record):
+    cause: str
+    summary: str
+    culprits: tuple[str, ...] = ()
+    fixes: tuple[Fix, ...] = ()
+    advice: tuple[Advice, ...] = ()
+    strength: Strength = Strength.LIKELY
+    bytes: int | None = None  # what this cause accounts for
+    explains_size: bool = False  # the request itself is a mistake, so advice to free or shrink is beside the point
+
+
+@dataclass(frozen=True, slots=True)
+class Incident(Record):
+    kind: Literal["error", "stopped", "kernel-death"]
+    resource: Resource
+    headline: str  # "Out of GPU memory on cuda:0: asked for 392 MiB, with 120 MiB free of 15.8 GiB"
+    cell: Cell  # the one that failed
+    line: str = ""  # the source text of the user's nearest line
+    location: str = ""  # where that line is: "In[4], line 6, in validate"
+    findings: tuple[Finding, ...] = ()
+    place: str = "host"
+    requested: int | None = None
+    parts: tuple[Part, ...] = ()  # what filled `place`
+    total: int | None = None  # the limit of `place`
+    holders: Holders = field(default_factory=Holders)  # the largest in `place`
+    profile: Profile | None = None
+    notes: tuple[str, ...] = ()
+
+    @property
+    def fixes(self) -> tuple[Fix, ...]:
+        """Every finding's fixes, as the card numbers them from 1."""
+        return tuple(fix for finding in self.findings for fix in finding.fixes)
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome(Record):
+    """What came of applying one fix, or several in a row."""
+
+    fixes: tuple[Fix, ...]
+    finished: bool
+    place: str
+    peak_before: int | None = None  # what the failed run had reached; it wanted `requested` on top of that
+    requested: int | None = None
+    peak_after: int | None = None
+    exact: bool = True  # whether `peak_after` is
+    edits: tuple[Edit, ...] = ()  # each changed cell, from the user's source to the fixed one
+    in_place: bool = False  # the front end has put the edits into the cells
+    notes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Report(Record):
+    """All that is known, for the dashboard and for `%nbmem report`."""
+
+    created: float  # seconds since the epoch
+    account: Account
+    holders: Holders
+    history: History
+    incident: Incident | None = None

@@ -1,0 +1,123 @@
+"""What memory did while cells ran."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from nbmem.records.base import Record, draw
+from nbmem.records.cells import Cell
+
+
+@dataclass(frozen=True, slots=True)
+class HostUse(Record):
+    """Resident bytes of the kernel process."""
+
+    start: int
+    end: int
+    peak: int
+    exact: bool = True  # otherwise sampled, and the peak is a lower bound
+    limit: int | None = None  # the resident size at which the tightest limit would be reached
+    limit_name: str | None = None
+    mapped_growth: int | None = None  # the share of `end - start` that files back
+
+    @property
+    def kept(self) -> int:
+        return self.end - self.start
+
+
+@dataclass(frozen=True, slots=True)
+class DeviceUse(Record):
+    """Bytes in live arrays on one device, or the process's whole share where no allocator can be asked."""
+
+    name: str
+    start: int
+    end: int
+    peak: int
+    exact: bool
+    limit: int | None = None  # the most that this figure could reach
+
+    @property
+    def kept(self) -> int:
+        return self.end - self.start
+
+
+@dataclass(frozen=True, slots=True)
+class LineUse(Record):
+    line: int  # as in the editor
+    source: str
+    host_rise: int  # the peak above the line's start, the largest of all its runs
+    device_rise: int | None = None
+    host_kept: int = 0  # over all its runs
+    device_kept: int | None = None
+    cell: str | None = None  # "In[2]", for a line of a function from another cell
+    function: str | None = None
+    whole_loop: bool = False  # the line heads a loop too hot to trace, and the rise is somewhere inside it
+
+
+@dataclass(frozen=True, slots=True)
+class Sample(Record):
+    seconds: float  # since the cell started
+    host: int
+    workers: int = 0
+    devices: tuple[int, ...] = ()  # in the order of the profile's devices; short if one came into use later
+
+
+@dataclass(frozen=True, slots=True)
+class Forecast(Record):
+    place: str
+    seconds: float  # until the limit, at the present rate
+    rate: int  # bytes a second
+
+
+@dataclass(frozen=True, slots=True)
+class Profile(Record):
+    """One run of one cell. While the cell runs, `end` is the latest reading."""
+
+    cell: Cell
+    started: float  # seconds since the epoch
+    seconds: float
+    host: HostUse
+    workers_peak: int | None = None
+    devices: tuple[DeviceUse, ...] = ()
+    lines: tuple[LineUse, ...] = ()
+    timeline: tuple[Sample, ...] = ()
+    running: bool = False
+    failed: bool = False
+    forecast: Forecast | None = None
+    notes: tuple[str, ...] = ()
+
+    def plot(self) -> Any:
+        """A matplotlib figure of the timeline."""
+        return draw(self)
+
+
+@dataclass(frozen=True, slots=True)
+class Leak(Record):
+    """A cell that keeps more each time it is run again."""
+
+    cell: Cell
+    place: str
+    runs: int
+    bytes_per_run: int
+
+
+@dataclass(frozen=True, slots=True)
+class History(Record):
+    """The latest profiles, oldest first."""
+
+    profiles: tuple[Profile, ...]
+    leaks: tuple[Leak, ...] = ()
+    dropped: int = 0  # how many older ones are no longer kept
+
+    def __len__(self) -> int:
+        return len(self.profiles)
+
+    def __iter__(self) -> Iterator[Profile]:
+        return iter(self.profiles)
+
+    def __getitem__(self, index: int) -> Profile:
+        return self.profiles[index]
+
+    def plot(self) -> Any:
+        """A matplotlib figure of each cell's peak and end."""
+        return draw(self)
