@@ -1,0 +1,58 @@
+"""A fix before it is applied: its row on the card, and its full preview."""
+
+from nbmem.records import Effect, Fix
+from nbmem.views.blocks import badge, folded, headline, indented, numbered, paragraph, remark
+from nbmem.views.code import diff, listing
+from nbmem.views.markup import GAP, NOTHING, Piece, block, inline, sentence, span, stack, standalone, tag, words
+from nbmem.views.wording import format_estimate
+
+_EFFECTS: dict[Effect, tuple[str, str]] = {
+    "same-results": ("same results", "safe"),
+    "changes-numerics": ("changes the numbers", "caution"),
+    "changes-meaning": ("changes what the code means", "caution"),
+    "discards-data": ("discards data", "danger"),
+}
+
+
+def effect_badge(fix: Fix) -> Piece:
+    return badge(*_EFFECTS[fix.effect])
+
+
+def fix_row(number: int, fix: Fix, *, preview: bool = True) -> Piece:
+    """One fix on the card. Without `preview` the steps and the diff are left to a button."""
+    title = span("strong", sentence(fix.title))
+    promise = _promise(fix)
+    top = Piece(
+        f"{number:<2} {title.text}  ({promise.text})",
+        f"{tag('span', 'ordinal', str(number))}<div>{title.html} {tag('span', 'aside', promise.html)}</div>",
+    )
+    details = folded("Show change" if fix.edits else "Show steps", _change(fix)) if preview else NOTHING
+    steps = Piece(numbered(_steps(fix)).text) if number == 1 else NOTHING
+    return standalone(block("row", stack(top, indented(remark(fix.note), 3), indented(steps, 1), details)))
+
+
+def fix_view(fix: Fix) -> Piece:
+    """All that applying a fix would do."""
+    return stack(headline(fix.title), block("small", _promise(fix)), remark(fix.note), _change(fix))
+
+
+def lasting(fix: Fix) -> Piece:
+    """That a change to live objects is not in the notebook, and the code that would put it there."""
+    if fix.lasting_code:
+        advice = "This fix lasts for this kernel. To make Run All work, put this in the notebook:"
+        return stack(paragraph(advice), listing(fix.lasting_code))
+    return paragraph("This fix lasts for this kernel.") if fix.actions and not fix.edits else NOTHING
+
+
+def _promise(fix: Fix) -> Piece:
+    frees, effect = words(f"frees {format_estimate(fix.frees)}" if fix.frees else ""), effect_badge(fix)
+    return Piece(inline(frees, effect, between=", ").text, inline(frees, effect, between="&ensp;").html)
+
+
+def _steps(fix: Fix) -> tuple[str, ...]:
+    return fix.steps or tuple(action.description for action in fix.actions)
+
+
+def _change(fix: Fix) -> Piece:
+    steps = stack(paragraph("Applying it will:"), numbered(_steps(fix))) if _steps(fix) else NOTHING
+    return stack(steps, *(stack(GAP, diff(edit)) for edit in fix.edits), lasting(fix))

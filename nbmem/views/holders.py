@@ -1,0 +1,89 @@
+"""Who holds memory, place by place."""
+
+from collections.abc import Sequence
+
+from nbmem.records import Holder, Holders
+from nbmem.units import format_bytes, format_shape, plural
+from nbmem.views import colours
+from nbmem.views.bars import metered, parts_bar
+from nbmem.views.blocks import Column, badge, notes, remark, section, table
+from nbmem.views.markup import NOTHING, Piece, block, inline, span, stack, words
+from nbmem.views.wording import format_estimate, place_title
+
+_MOST_ROWS = 100
+_MOST_NAMES = 3
+_ORIGINS = {"output": "output cache", "traceback": "old traceback", "frame": "failed call", "library": "library"}
+_COLUMNS = [
+    Column("Size", figures=True),
+    Column("Name"),
+    Column("What"),
+    Column("Made in", figures=True),
+    Column("Last used", figures=True),
+]
+
+
+def holders_view(holders: Holders) -> Piece:
+    places = sorted({row.place for row in holders}, key=lambda place: (place == "disk", place != "host", place))
+    sections = [_place(place, holders.at(place)) for place in places]
+    return stack(*sections or [remark("Nothing of any size holds memory.")], notes(holders.notes))
+
+
+def holder_view(holder: Holder) -> Piece:
+    return stack(section(place_title(holder.place), holders_table([holder])), parts_bar(holder.parts, None))
+
+
+def holders_table(holders: Sequence[Holder], most: int = _MOST_ROWS) -> Piece:
+    largest = max((holder.bytes for holder in holders), default=0)
+    rest = holders[most:]
+    return stack(
+        table(_COLUMNS, [_row(holder, largest) for holder in holders[:most]]),
+        block("small", remark(f"and {plural(len(rest), 'smaller one')}: {_total(rest)}")) if rest else NOTHING,
+    )
+
+
+def holder_name(holder: Holder) -> Piece:
+    """Its first few names, marked if no variable reaches it."""
+    more = len(holder.names) - _MOST_NAMES
+    names = inline(*(span("mono", words(name, 48)) for name in holder.names[:_MOST_NAMES]), between=", ")
+    return inline(names, span("quiet", words(f"and {more:,} more")) if more > 0 else NOTHING, _hidden(holder))
+
+
+def _place(place: str, holders: Holders) -> Piece:
+    caveat = ", which the system can take back" if place == "disk" else ""
+    return section(f"{place_title(place)}: {_total(holders)}{caveat}", holders_table(holders))
+
+
+def _total(holders: Sequence[Holder]) -> str:
+    size = sum(holder.bytes for holder in holders)
+    return format_estimate(size) if any(holder.estimated for holder in holders) else format_bytes(size)
+
+
+def _row(holder: Holder, largest: int) -> list[Piece]:
+    return [
+        metered(_total([holder]), holder.bytes, largest, colours.of_place(holder.place)),
+        holder_name(holder),
+        span("quiet", words(_description(holder), 110)),
+        _cell(holder.made_in),
+        _cell(holder.last_used_in),
+    ]
+
+
+def _hidden(holder: Holder) -> Piece:
+    if not holder.hidden:
+        return NOTHING
+    origins = ", ".join(_ORIGINS.get(origin, origin) for origin in holder.origins)
+    mark = badge(f"hidden: {origins}" if origins else "hidden", "caution")
+    return Piece(f"[{mark.text}]", mark.html)
+
+
+def _description(holder: Holder) -> str:
+    shape = "" if holder.shape is None else format_shape(holder.shape)
+    what = " ".join(filter(None, [holder.type, shape, holder.dtype]))
+    parts = [part for part in holder.parts if part.bytes]
+    # A lone part is the whole, and its size has been said.
+    shares = ", ".join(f"{part.label} {format_bytes(part.bytes)}" if parts[1:] else part.label for part in parts)
+    return ": ".join(filter(None, [what, shares]))
+
+
+def _cell(count: int | None) -> Piece:
+    return NOTHING if count is None else span("quiet", words(f"In[{count}]"))

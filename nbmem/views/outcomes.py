@@ -1,0 +1,72 @@
+"""What came of a fix."""
+
+from nbmem.records import Edit, Fix, Outcome
+from nbmem.units import format_bytes
+from nbmem.views.blocks import command, headline, notes, paragraph, remark
+from nbmem.views.code import listing
+from nbmem.views.fixes import effect_badge, lasting
+from nbmem.views.markup import NOTHING, Piece, block, sentence, stack, tag
+from nbmem.views.wording import format_estimate, format_peak
+
+
+def outcome_view(outcome: Outcome) -> Piece:
+    title, reason = _finished(outcome) if outcome.finished else _unfinished(outcome)
+    body = stack(
+        headline(title),
+        remark(reason),
+        *map(_applied, outcome.fixes),
+        *map(lasting, outcome.fixes if outcome.finished else ()),
+        _edits(outcome),
+        notes(outcome.notes),
+        command("To go back: `%nbmem undo`") if outcome.fixes else NOTHING,
+    )
+    return block("card finished" if outcome.finished else "card failed", body)
+
+
+def _peak_of(outcome: Outcome) -> str:
+    return "Host peak" if outcome.place == "host" else "GPU peak"
+
+
+def _finished(outcome: Outcome) -> tuple[str, str]:
+    """The headline and its reason. A failed run's peak can be the lower one, as it never got what it asked for."""
+    before, after, requested = outcome.peak_before, outcome.peak_after, outcome.requested
+    start, end = f"Finished. {_peak_of(outcome)}", format_peak(after, outcome.exact)
+    if before is None or after is None:
+        return f"{start} {end}.", ""
+    if after < before and (requested or 0) <= before:
+        return f"{start} {format_bytes(before)} → {end}.", ""
+    if not requested:
+        return f"{start} {end}.", f"The failed run ended at {format_bytes(before)}; how much more it wanted is unknown."
+    reason = (
+        f"The failed run reached only {format_bytes(before)}, "
+        f"because its request for {format_bytes(requested)} more was refused."
+    )
+    if after >= before + requested:
+        return f"{start} {end}.", reason
+    return f"{start} {format_estimate(before + requested)} wanted → {end}.", reason
+
+
+def _unfinished(outcome: Outcome) -> tuple[str, str]:
+    title = f"The {'fixes' if outcome.fixes[1:] else 'fix'} did not help: the cell did not finish."
+    if outcome.peak_after is None:
+        return title, ""
+    after = format_peak(outcome.peak_after, outcome.exact)
+    return title, f"{_peak_of(outcome)} {format_bytes(outcome.peak_before)} → {after}."
+
+
+def _applied(fix: Fix) -> Piece:
+    title, effect = sentence(fix.title), effect_badge(fix)
+    line = Piece(f"Applied: {title.text}  ({effect.text})", f"{title.html} {tag('span', 'aside', effect.html)}")
+    return stack(block("paragraph", line), remark(fix.note))
+
+
+def _edits(outcome: Outcome) -> Piece:
+    if outcome.in_place:
+        labels = ", ".join(edit.cell.label for edit in outcome.edits)
+        return paragraph(f"The change is now in {labels}." if labels else "", "quiet")
+    return stack(*(_offer(edit, outcome.finished) for edit in outcome.edits))
+
+
+def _offer(edit: Edit, finished: bool) -> Piece:
+    purpose = "To keep the fix" if finished else "To keep the change all the same"
+    return stack(paragraph(f"{purpose}, replace {edit.cell.label} with:"), listing(edit.source))

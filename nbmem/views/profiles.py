@@ -1,0 +1,115 @@
+"""One run of a cell: live while it runs, then with its peaks by line."""
+
+from collections.abc import Sequence
+
+from nbmem.records import DeviceUse, HostUse, Profile
+from nbmem.units import MIB, format_bytes
+from nbmem.views import colours
+from nbmem.views.bars import gauge, key
+from nbmem.views.blocks import notes
+from nbmem.views.lines import lines_view
+from nbmem.views.markup import NOTHING, Piece, block, inline, span, stack, tag, words
+from nbmem.views.timeline import Curve, chart, curves
+from nbmem.views.wording import format_change, format_peak, format_seconds, place_title
+
+Use = HostUse | DeviceUse
+
+
+def uses(profile: Profile) -> dict[str, Use]:
+    """The host's figures and each device's, by place."""
+    return {"host": profile.host} | {device.name: device for device in profile.devices}
+
+
+def summary_line(profile: Profile) -> str:
+    """`host peak 1.2 GiB, kept +300 MiB · cuda:0 peak 3.9 GiB, kept 0 B`."""
+    places = [
+        f"{place} peak {format_peak(use.peak, use.exact)}, kept {format_change(use.kept)}"
+        for place, use in uses(profile).items()
+    ]
+    if profile.workers_peak:
+        places.insert(1, f"workers peak {format_peak(profile.workers_peak, exact=False)}")
+    return " · ".join(places)
+
+
+def profile_view(profile: Profile) -> Piece:
+    """While the cell runs, nothing is shown that would change the view's height."""
+    top = stack(_status(profile), panels(profile, list(uses(profile))))
+    return top if profile.running else stack(top, lines_view(profile), notes((*_mapped(profile), *profile.notes)))
+
+
+def panels(profile: Profile, places: Sequence[str]) -> Piece:
+    """A gauge and a timeline for each place, side by side, so that a GPU that comes into use adds no height."""
+    width = {1: 100, 2: 50, 4: 50}.get(len(places), 33.3)
+    name_width = max(len(place) for place in (*places, "workers" if profile.workers_peak else ""))
+    return block("panels", stack(*(_panel(profile, place, width, name_width) for place in places)))
+
+
+def timeline_curves(profile: Profile, place: str) -> list[Curve]:
+    """The curves of a place. A cell too short to be sampled still has its start and its end."""
+    first, *others = curves(profile, place)
+    if len(first.sizes) < 2:
+        use = uses(profile)[place]
+        first = first._replace(seconds=[0, profile.seconds], sizes=[use.start, use.end])
+    return [first, *others]
+
+
+def _status(profile: Profile) -> Piece:
+    state = "running for" if profile.running else "failed after" if profile.failed else "ran for"
+    label = profile.cell.label
+    status = inline(
+        span("strong", words(label[0].upper() + label[1:])),
+        span("quiet", words(f"{state} {format_seconds(profile.seconds)}")),
+        _forecast(profile),
+    )
+    return block("one-line", status)
+
+
+def _forecast(profile: Profile) -> Piece:
+    forecast = profile.forecast
+    if not (profile.running and forecast):
+        return NOTHING
+    wait = format_seconds(forecast.seconds) if forecast.seconds >= 10 else f"{max(1, round(forecast.seconds))} s"
+    warning = words(
+        f"{place_title(forecast.place)}: at this rate the limit is reached in about {wait} "
+        f"({format_change(forecast.rate)}/s)"
+    )
+    return Piece(f"- {warning.text}", tag("span", "aside warning", warning.html))
+
+
+def _panel(profile: Profile, place: str, width: float, name_width: int) -> Piece:
+    use, title = uses(profile)[place], words(place_title(place))
+    peak, kept = f"peak {format_peak(use.peak, use.exact)}", f"kept {format_change(use.kept)}"
+    lead, rest = (format_bytes(use.end), peak) if profile.running else (peak, kept)
+    limit = words(_limit(use))
+    bar = gauge(use.end, use.peak, use.limit, colours.of_place(place))
+    workers = format_peak(profile.workers_peak, exact=False) if place == "host" and profile.workers_peak else ""
+
+    text = f"{title.text:<{name_width}}  {bar.text}  {lead} {limit.text}, {rest}"
+    lines, label = timeline_curves(profile, place), f"{title.text} memory over time: {peak} {limit.text}"
+    figures = tag("span", "strong", title.html) + tag("span", "aside", f"{lead} {tag('span', 'quiet', limit.html)}")
+    below = tag("span", "right quiet", format_seconds(profile.seconds)) + tag("span", "key", rest)
+    if workers:
+        text += f"\n{'Workers':<{name_width}}  peak {workers}"
+        below += key(colours.WORKERS, f"workers {workers}")
+    html = (
+        tag("div", "one-line", figures)
+        + bar.html
+        + chart(lines, use.peak, use.limit, label=label, duration=profile.seconds, live=profile.running)
+        + tag("div", "one-line small", below)
+    )
+    return Piece(text, tag("div", "panel", html, style=f"width:{width}%"))
+
+
+def _limit(use: Use) -> str:
+    if use.limit is None:
+        return "(limit unknown)"
+    name = f" ({use.limit_name})" if isinstance(use, HostUse) and use.limit_name else ""
+    return f"of {format_bytes(use.limit)}{name}"
+
+
+def _mapped(profile: Profile) -> list[str]:
+    """A word on mapped files, where they are much of what the cell seems to have kept."""
+    mapped = profile.host.mapped_growth or 0
+    if mapped < 16 * MIB or 4 * mapped < profile.host.kept:
+        return []
+    return [f"{format_bytes(mapped)} of the host's growth is mapped files, which the system can take back."]
