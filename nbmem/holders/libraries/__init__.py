@@ -1,0 +1,9 @@
+"""One file of adapters for each library. None of them imports its library."""
+
+from nbmem.holders.libraries import arrow, cupy, jax, matplotlib, numpy, pandas, polars, scipy, tensorflow, torch
+
+ADAPTERS = tuple(
+    adapter
+    for library in (numpy, torch, pandas, scipy, arrow, polars, cupy, jax, tensorflow, matplotlib)
+    for adapter in library.ADAPTERS
+)
