@@ -8,14 +8,14 @@ from nbmem.errors import log
 from nbmem.holders import containers, libraries, objects
 from nbmem.holders.contents import Adapter, nothing
 from nbmem.holders.libraries.torch import graph_node_adapter, is_graph_node
-from nbmem.holders.passive import MISSING, ancestors, class_attribute, class_module, derives, full_name, namespace
+from nbmem.holders.passive import MISSING, ancestors, class_attribute, class_flags, class_module, derives, full_name, namespace
 from nbmem.records import Value
 
 _ADAPTERS = (*libraries.ADAPTERS, *objects.ADAPTERS, *containers.ADAPTERS)
 _SIZED_BY_PYTHON = frozenset({"builtins", "collections", "_io"})
 _HAS_GC, _GC_HEADER = 1 << 14, 16
 _INSTANCE_DICT = 104  # the least that holding attributes costs
-_FLAGS, _DICT_OFFSET = (vars(type)[name].__get__ for name in ("__flags__", "__dictoffset__"))
+_DICT_OFFSET = vars(type)["__dictoffset__"].__get__
 
 
 def adapter_for(cls: type) -> Adapter:
@@ -64,7 +64,7 @@ class Catalog:
 
     def _add(self, cls: type) -> Entry:
         adapter = adapter_for(cls)
-        overhead = _GC_HEADER if _FLAGS(cls) & _HAS_GC else 0
+        overhead = _GC_HEADER if class_flags(cls) & _HAS_GC else 0
         if _DICT_OFFSET(cls) and adapter.read is objects.read_object:
             overhead += _INSTANCE_DICT
         # The buffer of a `bytes` or an array is a span, and must not count twice.

@@ -48,7 +48,7 @@ def _buffer_span(buffer: Any, size: int, place: str = "host") -> Span:
 
 def _bytes(base: Any) -> Adapter:
     def size(buffer: Any) -> int:
-        width: int = array.array.itemsize.__get__(buffer) if base is array.array else 1  # type: ignore[attr-defined]
+        width: int = array.array.itemsize.__get__(buffer) if base is array.array else 1
         return int(base.__len__(buffer)) * width
 
     def facts(buffer: object) -> Facts:

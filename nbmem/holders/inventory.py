@@ -41,7 +41,7 @@ def leaves(value: object, name: str, *, seconds: float = 10.0) -> Leaves:
     """The tensors, arrays, sparse matrices, tables and columns that `value` is or holds, nearest first.
 
     A leaf comes once for each reference to it, and so do those inside it: a gradient, a view's base, what a graph
-    saved, the arrays of a table. `passive.resolve` evaluates a path as far as it runs through stored attributes and items.
+    saved, the arrays of a table. `passive.resolve` evaluates the paths that run through stored attributes and items.
     """
     catalog, deadline = Catalog(), time.thread_time() + seconds
     start = Leaf(name, value)

@@ -9,11 +9,10 @@ from contextlib import suppress
 from typing import Any
 
 from nbmem.holders.contents import Adapter, Content, Facts, Link, Role, nothing
-from nbmem.holders.passive import MISSING, ancestors, attribute, class_module, instance_dict, is_a, namespace
+from nbmem.holders.passive import MISSING, ancestors, attribute, class_flags, class_module, instance_dict, is_a, namespace
 
 _MOST_ATTRIBUTES = 256  # beyond this, `__dict__` is a container like any other
 _IMMUTABLE_TYPE, _HEAP_TYPE = 1 << 8, 1 << 9
-_FLAGS = vars(type)["__flags__"].__get__
 
 
 def attributes(obj: object, role: Role | None = None, roles: Mapping[str, Role] | None = None) -> Iterator[Link]:
@@ -32,12 +31,11 @@ def read_object(obj: object, role: Role | None = None) -> Iterator[Link]:
 
     That covers frames and generators too. Their `f_locals` would leave a snapshot, which keeps variables alive.
     """
-    named = {id(instance_dict(obj))}
+    named = {id(instance_dict(obj)), id(type(obj))}
     for link in (*attributes(obj, role), *_slots(obj, role)):
         named.add(id(link.value))
         yield link
-    if any(map(_is_compiled, ancestors(type(obj))[:-1])):
-        yield from (Link(None, value, role) for value in gc.get_referents(obj) if id(value) not in named)
+    yield from (Link(None, value, role) for value in gc.get_referents(obj) if id(value) not in named)
 
 
 def read_extras(obj: object) -> Iterator[Link]:
@@ -49,12 +47,7 @@ def read_extras(obj: object) -> Iterator[Link]:
 
 def is_subclassed(obj: object) -> bool:
     """Whether the object's class was written in Python, and so may override anything."""
-    return not _is_compiled(type(obj))
-
-
-def _is_compiled(cls: type) -> bool:
-    flags: int = _FLAGS(cls)
-    return bool(flags & _IMMUTABLE_TYPE) or not flags & _HEAP_TYPE
+    return class_flags(type(obj)) & (_IMMUTABLE_TYPE | _HEAP_TYPE) == _HEAP_TYPE
 
 
 def _slots(obj: object, role: Role | None) -> Iterator[Link]:

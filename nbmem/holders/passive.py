@@ -10,8 +10,8 @@ from typing import Any, Final
 MISSING: Final[Any] = object()
 
 # A metaclass can override every attribute of its classes, so these are read through `type`'s own descriptors.
-_MRO, _NAMESPACE, _MODULE, _NAME, _QUALIFIED_NAME = (
-    vars(type)[name].__get__ for name in ("__mro__", "__dict__", "__module__", "__name__", "__qualname__")
+_MRO, _NAMESPACE, _MODULE, _NAME, _QUALIFIED_NAME, _FLAGS = (
+    vars(type)[name].__get__ for name in ("__mro__", "__dict__", "__module__", "__name__", "__qualname__", "__flags__")
 )
 _TUPLE_FIELD = type(vars(namedtuple("Example", "field"))["field"])
 _PLAIN_KEYS = frozenset(map(id, (str, bytes, int, float, bool, type(None))))
@@ -25,6 +25,10 @@ def ancestors(cls: type) -> tuple[type, ...]:
 def namespace(cls: type) -> Mapping[str, Any]:
     found: Mapping[str, Any] = _NAMESPACE(cls)
     return found
+
+
+def class_flags(cls: type) -> int:
+    return int(_FLAGS(cls))
 
 
 def class_name(cls: type) -> str:

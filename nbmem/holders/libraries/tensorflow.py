@@ -33,7 +33,7 @@ def _tensor_facts(tensor: Any) -> Facts:
 def _variable_facts(variable: object) -> Facts:
     own = instance_dict(variable)
     shape = (None,) if own["_shape"].rank is None else tuple(own["_shape"].as_list())
-    return _facts(shape, own["_dtype"], own["_handle"].device) | {"requires_grad": bool(own["_trainable"])}  # type: ignore[arg-type]
+    return _facts(shape, own["_dtype"], own["_handle"].device) | {"requires_grad": bool(own["_trainable"])}
 
 
 def _read(facts_of: Callable[[Any], Facts], obj: object) -> Iterator[Span]:
@@ -57,7 +57,8 @@ def _members(layer: object, name: str) -> list[Any]:
 
 
 def _model_facts(model: object) -> Facts:
-    layers, seen, weights = [model], {id(model)}, {}
+    layers, seen = [model], {id(model)}
+    weights: dict[int, object] = {}
     for layer in layers:
         weights |= {id(weight): weight for name in _WEIGHT_LISTS for weight in _members(layer, name)}
         for inner in _members(layer, "_layers"):

@@ -136,7 +136,8 @@ def _entries(registry: Any) -> list[tuple[str, Any]]:
 
 
 def _module_facts(module: object) -> Facts:
-    modules, seen, parameters = [module], {id(module)}, {}
+    modules, seen = [module], {id(module)}
+    parameters: dict[int, object] = {}
     for each in modules:
         own = instance_dict(each)
         parameters |= {id(tensor): tensor for _, tensor in _entries(own.get("_parameters")) if tensor is not None}
