@@ -8,8 +8,8 @@ from nbmem.views.markup import GAP, NOTHING, Piece, block, inline, span, stack, 
 
 _MOST_PROCESSES = 8
 _PROCESS_COLUMNS = [
-    Column("Size", figures=True),
-    Column("PID", figures=True),
+    Column("Size", "figure"),
+    Column("PID", "figure"),
     Column("User"),
     Column("Other process"),
 ]

@@ -40,18 +40,20 @@ def parts_bar(parts: Sequence[Part], total: int | None) -> Piece:
     return Piece(f"[ {' | '.join(entries)} ]", f"{track}<div>{' '.join(legend)}</div>")
 
 
-def gauge(now: int, peak: int, limit: int | None, colour: str) -> Piece:
-    """Use against a limit, paler up to the peak. Without a limit the peak fills it."""
-    peak = max(peak, now)
-    whole = max(limit or 0, peak, 1)
-    solid, pale = round(_TEXT_WIDTH * now / whole), round(_TEXT_WIDTH * peak / whole)
+def gauge(now: int, workers: int, peak: int, limit: int | None, colour: str) -> Piece:
+    """Use against a limit, with the workers' on top, and paler up to the peak. Without a limit the peak fills it."""
+    used = now + workers
+    reach = max(peak, used)
+    whole = max(limit or 0, reach, 1)
+    solid, pale = round(_TEXT_WIDTH * used / whole), round(_TEXT_WIDTH * reach / whole)
     text = f"[{('#' * solid).ljust(pale, '=').ljust(_TEXT_WIDTH, '.')}]"
-    label = f"{format_bytes(now)} in use, peak {format_bytes(peak)}, limit {format_bytes(limit)}"
-    segments = _segment(now, whole, colour) + _segment(peak - now, whole, colour, 0.4)
+    shares = ((now, colour, 1), (workers, colours.WORKERS, 1), (reach - used, colour, 0.4))
+    segments = "".join(_segment(size, whole, paint, opacity) for size, paint, opacity in shares if size)
+    label = f"{format_bytes(used)} in use, limit {format_bytes(limit)}"
     return Piece(text, tag("div", "track thin", segments, label=label))
 
 
 def metered(text: str, size: int, largest: int, colour: str) -> Piece:
     """A figure in a table, with a small bar that compares it with the largest."""
-    fill = tag("span", "fill", style=f"width:{_percent(size, largest)};background-color:{colour}")
+    fill = tag("span", "fill", style=f"width:{_percent(size, largest)};background-color:{colour}") if size > 0 else ""
     return Piece(text, text + tag("span", "meter", fill))

@@ -3,14 +3,17 @@
 from collections.abc import Iterable, Sequence
 from html import escape
 from textwrap import indent
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
-from nbmem.views.markup import GAP, NOTHING, Piece, block, sentence, span, stack, tag, words
+from nbmem.views.markup import GAP, NOTHING, Piece, block, sentence, span, spanning, stack, tag, words
 
 
 class Column(NamedTuple):
     title: str
-    figures: bool = False  # aligned right, and never wrapped
+    kind: Literal["words", "figure", "metered"] = "words"  # a metered figure has a bar after it
+
+
+Row = list[Piece] | str  # a string is the title of the rows that follow
 
 
 def headline(text: str) -> Piece:
@@ -44,6 +47,12 @@ def badge(text: str, tone: str) -> Piece:
     return span(f"badge {tone}", words(text))
 
 
+def mark(text: str, tone: str) -> Piece:
+    """A badge that stands out in plain text too."""
+    piece = badge(text, tone)
+    return Piece(f"[{piece.text}]", piece.html)
+
+
 def indented(piece: Piece, spaces: int) -> Piece:
     """Indented in plain text only."""
     return Piece(indent(piece.text, " " * spaces), piece.html)
@@ -64,31 +73,41 @@ def folded(title: str, body: Piece) -> Piece:
     return Piece("", f"<details>{tag('summary', 'summary', escape(title))}{body.html}</details>")
 
 
-def table(columns: Sequence[Column], rows: Sequence[Sequence[Piece]]) -> Piece:
+def table(columns: Sequence[Column], rows: Sequence[Row]) -> Piece:
     """Rows under their titles. A column with nothing in it is left out."""
-    filled = [index for index in range(len(columns)) if any(row[index].text for row in rows)]
+    filled = [at for at in range(len(columns)) if any(row[at].text for row in rows if isinstance(row, list))]
     if not filled:
         return NOTHING
-    columns, rows = [columns[index] for index in filled], [[row[index] for index in filled] for row in rows]
+    columns = [columns[at] for at in filled]
+    rows = [row if isinstance(row, str) else [row[at] for at in filled] for row in rows]
     return Piece(_text_table(columns, rows), _html_table(columns, rows))
 
 
-def _text_table(columns: Sequence[Column], rows: Sequence[Sequence[Piece]]) -> str:
-    lines = [[column.title for column in columns], *([cell.text for cell in row] for row in rows)]
-    widths = [max(map(len, cells)) for cells in zip(*lines, strict=True)]
-    pads = [str.rjust if column.figures else str.ljust for column in columns]
-    return "\n".join(
-        "".join("  " + pad(cell, width) for cell, pad, width in zip(line, pads, widths, strict=True)).rstrip()
-        for line in lines
-    )
+def _text_table(columns: Sequence[Column], rows: Sequence[Row]) -> str:
+    rows = [[words(column.title) for column in columns], *rows]
+    widths = [max(len(row[at].text) for row in rows if isinstance(row, list)) for at in range(len(columns))]
+    pads = [str.ljust if column.kind == "words" else str.rjust for column in columns]
+
+    def line(row: Row) -> str:
+        if isinstance(row, str):
+            return sentence(row).text
+        return "".join("  " + pad(cell.text, width) for cell, pad, width in zip(row, pads, widths, strict=True))
+
+    return "\n".join(line(row).rstrip() for row in rows)
 
 
-def _html_table(columns: Sequence[Column], rows: Sequence[Sequence[Piece]]) -> str:
-    kinds = ["figure" if column.figures else "words" for column in columns]
-    titles = "".join(tag("th", f"{kind} th", escape(column.title)) for kind, column in zip(kinds, columns, strict=True))
-    body = "".join(
-        tag("tr", "tr", "".join(tag("td", kind, cell.html) for kind, cell in zip(kinds, row, strict=True)))
-        for row in rows
+def _html_table(columns: Sequence[Column], rows: Sequence[Row]) -> str:
+    kinds = ["words" if column.kind == "words" else "figure" for column in columns]
+
+    def cells(row: Row) -> str:
+        if isinstance(row, str):
+            return spanning(sentence(row).html, len(columns))
+        return "".join(tag("td", kind, cell.html) for kind, cell in zip(kinds, row, strict=True))
+
+    titles = "".join(
+        tag("th", f"{kind} th{' metered' if column.kind == 'metered' else ''}", words(column.title).html)
+        for kind, column in zip(kinds, columns, strict=True)
     )
     head = tag("thead", "thead", tag("tr", "tr", titles))
+    body = "".join(tag("tr", "tr", cells(row)) for row in rows)
     return tag("div", "scroll", tag("table", "table", f"{head}<tbody>{body}</tbody>"))

@@ -7,7 +7,8 @@ from nbmem.views.code import code_line, listing
 from nbmem.views.fixes import fix_row
 from nbmem.views.holders import holders_table
 from nbmem.views.markup import GAP, NOTHING, Piece, block, inline, span, stack, standalone, words
-from nbmem.views.profiles import panels, uses
+from nbmem.views.profiles import climb
+from nbmem.views.timeline import uses
 
 _MOST_HOLDERS = 5
 
@@ -27,6 +28,7 @@ def card_head(incident: Incident) -> Piece:
             _curve(incident),
             paragraph(first),
             parts_bar(incident.parts, incident.total),
+            *map(_advice, _leading_advice(incident)),
             *(paragraph(f"Also: {summary}", "quiet") for summary in further if summary),
             _holders(incident),
         )
@@ -37,7 +39,9 @@ def card_foot(incident: Incident, *, commands: bool = True) -> Piece:
     """What the user can do by hand, and the notes. `commands` is for where there is a kernel to type them in."""
     typed = "Or type: `%nbmem fix 1`, or `%nbmem fix 1 --dry-run` to see the change first."
     hint = command(typed) if commands and incident.fixes else NOTHING
-    return standalone(block("ruled", stack(hint, _advice(incident), notes(incident.notes))))
+    leading = _leading_advice(incident)
+    rest = dict.fromkeys(one for finding in incident.findings for one in finding.advice if one not in leading)
+    return standalone(block("ruled", stack(*map(_advice, rest), hint, notes(incident.notes))))
 
 
 def _where(incident: Incident) -> Piece:
@@ -53,7 +57,7 @@ def _curve(incident: Incident) -> Piece:
     if incident.kind == "error" or profile is None or not profile.timeline:
         return NOTHING
     place = incident.place if incident.place in uses(profile) else "host"
-    return stack(GAP, panels(profile, [place]))
+    return stack(GAP, climb(profile, place))
 
 
 def _holders(incident: Incident) -> Piece:
@@ -62,10 +66,10 @@ def _holders(incident: Incident) -> Piece:
     return section("Largest holders", holders_table(incident.holders, _MOST_HOLDERS))
 
 
-def _advice(incident: Incident) -> Piece:
-    unique = dict.fromkeys(advice for finding in incident.findings for advice in finding.advice)
-    return stack(*map(_one_advice, unique))
+def _leading_advice(incident: Incident) -> tuple[Advice, ...]:
+    """Advice that is the only remedy for the likeliest cause, and so comes before the fixes for lesser ones."""
+    return next((finding.advice for finding in incident.findings[:1] if not finding.fixes), ())
 
 
-def _one_advice(advice: Advice) -> Piece:
+def _advice(advice: Advice) -> Piece:
     return stack(paragraph(advice.text), indented(listing(advice.code), 4))

@@ -27,8 +27,9 @@ def fix_row(number: int, fix: Fix, *, preview: bool = True) -> Piece:
         f"{tag('span', 'ordinal', str(number))}<div>{title.html} {tag('span', 'aside', promise.html)}</div>",
     )
     details = folded("Show change" if fix.edits else "Show steps", _change(fix)) if preview else NOTHING
-    steps = Piece(numbered(_steps(fix)).text) if number == 1 else NOTHING
-    return standalone(block("row", stack(top, indented(remark(fix.note), 3), indented(steps, 1), details)))
+    # Plain text cannot fold, so it spells out the steps of the default fix only.
+    steps = Piece("\n".join(f"- {sentence(step).text}" for step in _steps(fix))) if number == 1 else NOTHING
+    return standalone(block("row", stack(top, indented(stack(remark(fix.note), steps), 3), details)))
 
 
 def fix_view(fix: Fix) -> Piece:

@@ -6,11 +6,11 @@ from nbmem.records import History, Leak, Profile
 from nbmem.units import MIB, plural
 from nbmem.views import colours
 from nbmem.views.bars import metered
-from nbmem.views.blocks import Column, badge, notes, paragraph, remark, section, table
+from nbmem.views.blocks import Column, mark, notes, paragraph, remark, section, table
 from nbmem.views.code import code_line
 from nbmem.views.markup import NOTHING, Piece, inline, stack, words
-from nbmem.views.profiles import Use, uses
-from nbmem.views.wording import first_line, format_change, format_estimate, format_peak, format_seconds
+from nbmem.views.timeline import Use, uses
+from nbmem.views.wording import first_line, format_change, format_estimate, format_peak, format_seconds, place_title
 
 _MOST_BY_PEAK = 10
 _MOST_BY_KEPT = 5
@@ -46,8 +46,11 @@ def _kept(use: Use) -> int:
 
 
 def _ranked(profiles: Sequence[Profile], figure: Callable[[Use], int]) -> list[Profile]:
-    """By the sum over places. Of equals the earlier comes first, since the later only inherited its figure."""
-    return sorted(profiles, key=lambda profile: -sum(map(figure, uses(profile).values())))
+    """Each cell's largest run, by the sum over places. Of equals the earlier leads: the later only inherited."""
+    largest: dict[str, Profile] = {}
+    for profile in sorted(profiles, key=lambda profile: -sum(map(figure, uses(profile).values()))):
+        largest.setdefault(profile.cell.source, profile)
+    return list(largest.values())
 
 
 def _leak(leak: Leak) -> Piece:
@@ -70,7 +73,7 @@ def _table(
     def cell(use: Use | None, place: str) -> Piece:
         return metered(say(use), figure(use), largest[place], colours.of_place(place)) if use else NOTHING
 
-    titles = ["Cell", *("Host" if place == "host" else place for place in largest), "Time"]
+    places = [Column(place_title(place), "metered") for place in largest]
     rows = [
         [
             words(profile.cell.label),
@@ -80,11 +83,11 @@ def _table(
         ]
         for profile in profiles
     ]
-    return table([*(Column(title, figures=True) for title in titles), Column("Source")], rows)
+    return table([Column("Cell", "figure"), *places, Column("Time", "figure"), Column("Source")], rows)
 
 
 def _source(profile: Profile, leaks: Sequence[Leak]) -> Piece:
-    marks = [badge("failed", "danger")] if profile.failed else []
+    marks = [mark("failed", "danger")] if profile.failed else []
     if any(leak.cell.source == profile.cell.source for leak in leaks):
-        marks.append(badge("leak", "caution"))
-    return inline(code_line(first_line(profile.cell), 60), *(Piece(f"[{mark.text}]", mark.html) for mark in marks))
+        marks.append(mark("leak", "caution"))
+    return inline(code_line(first_line(profile.cell), 60), *marks, between="  ")

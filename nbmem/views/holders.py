@@ -6,39 +6,38 @@ from nbmem.records import Holder, Holders
 from nbmem.units import format_bytes, format_shape, plural
 from nbmem.views import colours
 from nbmem.views.bars import metered, parts_bar
-from nbmem.views.blocks import Column, badge, notes, remark, section, table
-from nbmem.views.markup import NOTHING, Piece, block, inline, span, stack, words
+from nbmem.views.blocks import Column, Row, mark, notes, remark, table
+from nbmem.views.markup import NOTHING, Piece, inline, span, stack, words
 from nbmem.views.wording import format_estimate, place_title
 
 _MOST_ROWS = 100
 _MOST_NAMES = 3
 _ORIGINS = {"output": "output cache", "traceback": "old traceback", "frame": "failed call", "library": "library"}
 _COLUMNS = [
-    Column("Size", figures=True),
+    Column("Size", "metered"),
     Column("Name"),
     Column("What"),
-    Column("Made in", figures=True),
-    Column("Last used", figures=True),
+    Column("Made in", "figure"),
+    Column("Last used", "figure"),
 ]
 
 
 def holders_view(holders: Holders) -> Piece:
-    places = sorted({row.place for row in holders}, key=lambda place: (place == "disk", place != "host", place))
-    sections = [_place(place, holders.at(place)) for place in places]
-    return stack(*sections or [remark("Nothing of any size holds memory.")], notes(holders.notes))
+    rows: list[Row] = []
+    for place in sorted({row.place for row in holders}, key=lambda place: (place == "disk", place != "host", place)):
+        here = holders.at(place)
+        caveat = ", which the system can take back" if place == "disk" else ""
+        rows += [f"{place_title(place)}: {_total(here)}{caveat}", *_rows(here, _MOST_ROWS)]
+    return stack(table(_COLUMNS, rows) if rows else remark("Nothing of any size holds memory."), notes(holders.notes))
 
 
 def holder_view(holder: Holder) -> Piece:
-    return stack(section(place_title(holder.place), holders_table([holder])), parts_bar(holder.parts, None))
+    return stack(holders_view(Holders((holder,))), parts_bar(holder.parts, None))
 
 
-def holders_table(holders: Sequence[Holder], most: int = _MOST_ROWS) -> Piece:
-    largest = max((holder.bytes for holder in holders), default=0)
-    rest = holders[most:]
-    return stack(
-        table(_COLUMNS, [_row(holder, largest) for holder in holders[:most]]),
-        block("small", remark(f"and {plural(len(rest), 'smaller one')}: {_total(rest)}")) if rest else NOTHING,
-    )
+def holders_table(holders: Holders, most: int) -> Piece:
+    """The first few holders of one place."""
+    return table(_COLUMNS, _rows(holders, most))
 
 
 def holder_name(holder: Holder) -> Piece:
@@ -48,9 +47,13 @@ def holder_name(holder: Holder) -> Piece:
     return inline(names, span("quiet", words(f"and {more:,} more")) if more > 0 else NOTHING, _hidden(holder))
 
 
-def _place(place: str, holders: Holders) -> Piece:
-    caveat = ", which the system can take back" if place == "disk" else ""
-    return section(f"{place_title(place)}: {_total(holders)}{caveat}", holders_table(holders))
+def _rows(holders: Holders, most: int) -> list[Row]:
+    largest = max((holder.bytes for holder in holders), default=0)
+    rows: list[Row] = [_row(holder, largest) for holder in holders[:most]]
+    if rest := holders[most:]:
+        size = metered(_total(rest), sum(holder.bytes for holder in rest), largest, colours.GREY)
+        rows.append([size, span("quiet", words(plural(len(rest), "smaller one"))), NOTHING, NOTHING, NOTHING])
+    return rows
 
 
 def _total(holders: Sequence[Holder]) -> str:
@@ -72,8 +75,7 @@ def _hidden(holder: Holder) -> Piece:
     if not holder.hidden:
         return NOTHING
     origins = ", ".join(_ORIGINS.get(origin, origin) for origin in holder.origins)
-    mark = badge(f"hidden: {origins}" if origins else "hidden", "caution")
-    return Piece(f"[{mark.text}]", mark.html)
+    return mark(f"hidden: {origins}" if origins else "hidden", "caution")
 
 
 def _description(holder: Holder) -> str:

@@ -6,16 +6,19 @@ from nbmem.records import LineUse, Profile
 from nbmem.units import MIB, plural
 from nbmem.views import colours
 from nbmem.views.bars import metered
-from nbmem.views.blocks import Column, notes, table
+from nbmem.views.blocks import Column, Row, mark, notes, table
 from nbmem.views.code import code_line
-from nbmem.views.markup import GAP, NOTHING, Piece, block, inline, sentence, span, stack, tag, words
+from nbmem.views.markup import GAP, NOTHING, Piece, block, inline, span, stack, words
 from nbmem.views.wording import format_change
 
 _MOST_LINES = 60
 _NOISE = MIB  # smaller changes come from the interpreter's own allocator
 _COLUMNS = [
-    Column("Line", figures=True),
-    *(Column(title, figures=True) for title in ("Host rise", "Host kept", "GPU rise", "GPU kept")),
+    Column("Line", "figure"),
+    Column("Host rise", "metered"),
+    Column("Host kept", "figure"),
+    Column("GPU rise", "metered"),
+    Column("GPU kept", "figure"),
     Column("Source"),
 ]
 
@@ -26,11 +29,10 @@ def lines_view(profile: Profile) -> Piece:
     if not shown:
         return NOTHING
     host, device = max(line.host_rise for line in shown), max(line.device_rise or 0 for line in shown)
-    rows = []
+    rows: list[Row] = []
     for (cell, function), lines in _grouped(shown).items():
         if cell or function:
-            title = f"`{function}` in {cell or profile.cell.label}" if function else f"{cell}"
-            rows.append([*[NOTHING] * (len(_COLUMNS) - 1), block("heading", sentence(title))])
+            rows.append(f"`{function}` in {cell or profile.cell.label}" if function else f"{cell}")
         rows += [_row(line, host, device) for line in lines]
     return stack(GAP, block("paragraph", table(_COLUMNS, rows)), notes(_explanations(profile.lines, shown)))
 
@@ -48,14 +50,14 @@ def _grouped(lines: Sequence[LineUse]) -> dict[tuple[str | None, str | None], li
 
 
 def _row(line: LineUse, largest_host: int, largest_device: int) -> list[Piece]:
-    loop = Piece("<- somewhere in this loop", tag("span", "badge caution", "somewhere in this loop"))
+    loop = mark("somewhere in this loop", "caution") if line.whole_loop else NOTHING
     return [
         span("quiet", words(str(line.line))),
         _rise(line.host_rise, largest_host, colours.HOST),
         _kept(line.host_kept),
         _rise(line.device_rise, largest_device, colours.DEVICE),
         _kept(line.device_kept),
-        inline(code_line(line.source, 100), loop if line.whole_loop else NOTHING, between="  "),
+        inline(code_line(line.source, 100), loop, between="  "),
     ]
 
 

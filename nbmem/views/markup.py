@@ -73,6 +73,11 @@ def sentence(text: str) -> Piece:
     return Piece(text, _BACKTICKS.sub(lambda match: tag("code", "mono name", match[1]), escape(text)))
 
 
+def spanning(html: str, columns: int) -> str:
+    """A table cell that heads the rows below it."""
+    return f'<th{_styled("words group")}" colspan="{columns}">{html}</th>'
+
+
 def span(classes: str, piece: Piece) -> Piece:
     return Piece(piece.text, tag("span", classes, piece.html)) if piece.html else piece
 
@@ -97,4 +102,6 @@ def stack(*pieces: Piece) -> Piece:
 def standalone(piece: Piece) -> Piece:
     """A piece made ready to display. The two outer classes keep MathJax 2 and 3 away from users' `$`."""
     text = _GAPS.sub("\n", piece.text + "\n").strip("\n")
-    return Piece(text, f'<div class="tex2jax_ignore mathjax_ignore">{tag("div", "view", piece.html)}</div>')
+    # In a Markdown export, an empty line would end the block of HTML.
+    html = tag("div", "view", piece.html.replace("\n", "&#10;"))
+    return Piece(text, f'<div class="tex2jax_ignore mathjax_ignore">{html}</div>')

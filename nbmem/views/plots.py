@@ -9,8 +9,7 @@ from matplotlib.ticker import FuncFormatter, MaxNLocator
 from nbmem.records import History, Profile
 from nbmem.units import GIB, MIB
 from nbmem.views import colours
-from nbmem.views.profiles import Use, timeline_curves, uses
-from nbmem.views.timeline import ceiling
+from nbmem.views.timeline import Use, ceiling, curves, uses
 from nbmem.views.wording import format_peak, place_title
 
 
@@ -28,12 +27,14 @@ def plot_profile(profile: Profile) -> Figure:
     places = uses(profile)
     figure, panels = _figure(list(places), f"Seconds since {profile.cell.label} started")
     for axes, (place, use) in zip(panels, places.items(), strict=True):
-        lines = timeline_curves(profile, place)
-        unit = _scale(axes, max(use.peak, *(max(line.sizes) for line in lines)), use.limit)
-        for line in lines:
+        lines = curves(profile, place)
+        unit = _scale(axes, max(use.peak, *lines[-1].sizes), use.limit)
+        below = [0.0] * len(lines[0].sizes)
+        for layer, line in enumerate(lines):
             sizes = [size / unit for size in line.sizes]
-            axes.plot(line.seconds, sizes, color=line.colour, label=line.name)
-            axes.fill_between(line.seconds, sizes, color=line.colour, alpha=0.15, linewidth=0)
+            axes.plot(line.seconds, sizes, color=line.colour, label=line.name, zorder=3 - layer)
+            axes.fill_between(line.seconds, below, sizes, color=line.colour, alpha=0.15, linewidth=0)
+            below = sizes
         axes.axhline(use.peak / unit, color=colours.GREY, ls=":", label=f"peak {format_peak(use.peak, use.exact)}")
         axes.margins(x=0)
         _legend(axes)

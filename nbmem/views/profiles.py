@@ -1,23 +1,17 @@
 """One run of a cell: live while it runs, then with its peaks by line."""
 
-from collections.abc import Sequence
-
-from nbmem.records import DeviceUse, HostUse, Profile
+from nbmem.records import HostUse, Profile
 from nbmem.units import MIB, format_bytes
 from nbmem.views import colours
 from nbmem.views.bars import gauge, key
 from nbmem.views.blocks import notes
 from nbmem.views.lines import lines_view
 from nbmem.views.markup import NOTHING, Piece, block, inline, span, stack, tag, words
-from nbmem.views.timeline import Curve, chart, curves
+from nbmem.views.timeline import Use, chart, curves, sparkline, uses
 from nbmem.views.wording import format_change, format_peak, format_seconds, place_title
 
-Use = HostUse | DeviceUse
-
-
-def uses(profile: Profile) -> dict[str, Use]:
-    """The host's figures and each device's, by place."""
-    return {"host": profile.host} | {device.name: device for device in profile.devices}
+_NAME_WIDTH = len("Workers")
+_SPARKLINE_WIDTH = 40
 
 
 def summary_line(profile: Profile) -> str:
@@ -33,24 +27,31 @@ def summary_line(profile: Profile) -> str:
 
 def profile_view(profile: Profile) -> Piece:
     """While the cell runs, nothing is shown that would change the view's height."""
-    top = stack(_status(profile), panels(profile, list(uses(profile))))
+    top = stack(_status(profile), panels(profile))
     return top if profile.running else stack(top, lines_view(profile), notes((*_mapped(profile), *profile.notes)))
 
 
-def panels(profile: Profile, places: Sequence[str]) -> Piece:
+def panels(profile: Profile) -> Piece:
     """A gauge and a timeline for each place, side by side, so that a GPU that comes into use adds no height."""
+    places = uses(profile)
     width = {1: 100, 2: 50, 4: 50}.get(len(places), 33.3)
-    name_width = max(len(place) for place in (*places, "workers" if profile.workers_peak else ""))
-    return block("panels", stack(*(_panel(profile, place, width, name_width) for place in places)))
+    return block("panels", stack(*(_panel(profile, place, use, width) for place, use in places.items())))
 
 
-def timeline_curves(profile: Profile, place: str) -> list[Curve]:
-    """The curves of a place. A cell too short to be sampled still has its start and its end."""
-    first, *others = curves(profile, place)
-    if len(first.sizes) < 2:
-        use = uses(profile)[place]
-        first = first._replace(seconds=[0, profile.seconds], sizes=[use.start, use.end])
-    return [first, *others]
+def climb(profile: Profile, place: str) -> Piece:
+    """The curve of one place alone, up to the moment that the cell was cut short."""
+    use = uses(profile)[place]
+    lines, peak = curves(profile, place), format_peak(use.peak, use.exact)
+    workers = f"; workers {format_peak(profile.workers_peak, exact=False)}" if lines[1:] else ""
+    caption = words(
+        f"{place_title(place)}: from {format_bytes(use.start)} to a peak of {peak} "
+        f"in {format_seconds(profile.seconds)}{workers}"
+    )
+    drawing = chart(lines, use, label=caption.text, live=False)
+    return stack(
+        Piece(sparkline(lines[-1], use, _SPARKLINE_WIDTH), tag("div", "paragraph", drawing)),
+        block("small quiet", caption),
+    )
 
 
 def _status(profile: Profile) -> Piece:
@@ -76,27 +77,22 @@ def _forecast(profile: Profile) -> Piece:
     return Piece(f"- {warning.text}", tag("span", "aside warning", warning.html))
 
 
-def _panel(profile: Profile, place: str, width: float, name_width: int) -> Piece:
-    use, title = uses(profile)[place], words(place_title(place))
+def _panel(profile: Profile, place: str, use: Use, width: float) -> Piece:
+    title, limit, lines = words(place_title(place)), words(_limit(use)), curves(profile, place)
     peak, kept = f"peak {format_peak(use.peak, use.exact)}", f"kept {format_change(use.kept)}"
     lead, rest = (format_bytes(use.end), peak) if profile.running else (peak, kept)
-    limit = words(_limit(use))
-    bar = gauge(use.end, use.peak, use.limit, colours.of_place(place))
-    workers = format_peak(profile.workers_peak, exact=False) if place == "host" and profile.workers_peak else ""
+    workers_now = lines[-1].sizes[-1] - lines[0].sizes[-1]
+    bar = gauge(use.end, workers_now, use.peak, use.limit, colours.of_place(place))
 
-    text = f"{title.text:<{name_width}}  {bar.text}  {lead} {limit.text}, {rest}"
-    lines, label = timeline_curves(profile, place), f"{title.text} memory over time: {peak} {limit.text}"
-    figures = tag("span", "strong", title.html) + tag("span", "aside", f"{lead} {tag('span', 'quiet', limit.html)}")
+    text = f"{title.text:<{_NAME_WIDTH}}  {bar.text}  {lead} {limit.text}, {rest}"
+    above = tag("span", "strong", title.html) + " " + tag("span", "aside", f"{lead} {tag('span', 'quiet', limit.html)}")
     below = tag("span", "right quiet", format_seconds(profile.seconds)) + tag("span", "key", rest)
-    if workers:
-        text += f"\n{'Workers':<{name_width}}  peak {workers}"
-        below += key(colours.WORKERS, f"workers {workers}")
-    html = (
-        tag("div", "one-line", figures)
-        + bar.html
-        + chart(lines, use.peak, use.limit, label=label, duration=profile.seconds, live=profile.running)
-        + tag("div", "one-line small", below)
-    )
+    if place == "host" and profile.workers_peak:
+        workers = f"peak {format_peak(profile.workers_peak, exact=False)}"
+        text += f"\n{'Workers':<{_NAME_WIDTH}}  {' ' * len(bar.text)}  {workers}"
+        below += " " + key(colours.WORKERS, f"workers {workers}")
+    drawing = chart(lines, use, label=f"{title.text} memory over time: {peak} {limit.text}", live=profile.running)
+    html = tag("div", "one-line", above) + bar.html + drawing + tag("div", "one-line small", below)
     return Piece(text, tag("div", "panel", html, style=f"width:{width}%"))
 
 
