@@ -49,7 +49,7 @@ def plot_history(history: History) -> Figure:
             places.setdefault(place, {})[position] = use
     figure, panels = _figure(list(places), "Cell")
     for axes, (place, runs) in zip(panels, places.items(), strict=True):
-        limit = next((use.limit for use in reversed(runs.values())), None)
+        limit = next((use.limit for use in reversed(runs.values()) if use.limit), None)
         unit = _scale(axes, max((use.peak for use in runs.values()), default=MIB), limit)
         colour = colours.of_place(place)
         peak = "peak" if all(use.exact for use in runs.values()) else "peak, at least"

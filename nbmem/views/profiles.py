@@ -88,8 +88,8 @@ def _panel(profile: Profile, place: str, use: Use, width: float) -> Piece:
     above = tag("span", "strong", title.html) + " " + tag("span", "aside", f"{lead} {tag('span', 'quiet', limit.html)}")
     below = tag("span", "right quiet", format_seconds(profile.seconds)) + tag("span", "key", rest)
     if place == "host" and profile.workers_peak:
-        workers = f"peak {format_peak(profile.workers_peak, exact=False)}"
-        text += f"\n{'Workers':<{_NAME_WIDTH}}  {' ' * len(bar.text)}  {workers}"
+        workers = format_peak(profile.workers_peak, exact=False)
+        text += f"\n{'Workers':<{_NAME_WIDTH}}  {' ' * len(bar.text)}  peak {workers}"
         below += " " + key(colours.WORKERS, f"workers {workers}")
     drawing = chart(lines, use, label=f"{title.text} memory over time: {peak} {limit.text}", live=profile.running)
     html = tag("div", "one-line", above) + bar.html + drawing + tag("div", "one-line small", below)

@@ -114,7 +114,7 @@ CLIMB = Profile(
 
 HOLDERS = Holders(
     (
-        Holder(("logits",), "cuda:0", gib(14.1), ("logits",), ("frame",), "list", parts=(Part("activations", gib(14.1)),)),
+        Holder(("logits",), "cuda:0", gib(14.1), (), ("frame",), "list", parts=(Part("activations", gib(14.1)),)),
         Holder(("embeddings",), "disk", gib(9.5), type="memmap", shape=(3_320_000, 768), dtype="float32", made_in=2),
         Holder(
             ("features", "splits['train']"), "host", gib(1.8), ("features", "splits"), ("variable",),
