@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import cache
 from html import escape
 from typing import Any
@@ -29,14 +30,20 @@ def _lexer() -> tuple[Any, dict[Any, str]]:
 def _coloured(lines: list[str]) -> list[str]:
     """Each line as HTML. They are read together, since a string can span several."""
     source = "\n".join(lines)
-    if len(source) > _LONGEST_COLOURED:
-        return [escape(line) for line in lines]
+    if len(source) <= _LONGEST_COLOURED:
+        # Cards are drawn when memory is short, and one without colours is better than none.
+        with suppress(MemoryError, ImportError):
+            return _highlighted(source).split("\n")[: len(lines)]
+    return [escape(line) for line in lines]
+
+
+def _highlighted(source: str) -> str:
     lexer, classes = _lexer()
     html = []
     for _, kind, text in lexer.get_tokens_unprocessed(source + "\n"):
         name = next((name for family, name in classes.items() if kind in family), None)
         html.append("\n".join(tag("span", name, part) if name and part else part for part in escape(text).split("\n")))
-    return "".join(html).split("\n")[: len(lines)]
+    return "".join(html)
 
 
 def _lines(source: str) -> list[str]:

@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from nbmem.records import Edit, Record, render
-from nbmem.views.code import listing
+from nbmem.views import code
 from nbmem.views.markup import asset
 from tests.views.reading import Page, page, text
 from tests.views.samples import ALL
@@ -73,7 +73,16 @@ def test_only_the_colour_of_text_depends_on_the_theme():
 @given(st.lists(st.sampled_from(["def ", "'''", '"', "f'{", "#", "\\", "<é>", "&", "%%", "!", "1", "\n", "\t", " "])))
 def test_colouring_changes_no_character(tokens):
     source = "".join(tokens) + "x"
-    assert Page(listing(source).html).text == source
+    assert Page(code.listing(source).html).text == source
+
+
+def test_a_card_goes_without_colours_if_pygments_cannot_be_loaded(monkeypatch):
+    coloured = page(ALL["incident"])
+    code._lexer.cache_clear()
+    monkeypatch.setitem(sys.modules, "pygments.lexers.python", None)
+    plain = page(ALL["incident"])
+    assert plain.text == coloured.text
+    assert coloured.of_class("keyword") and not plain.of_class("keyword")
 
 
 def test_views_import_little_and_plots_display_without_pyplot():
