@@ -2,12 +2,16 @@
 
 from dataclasses import dataclass
 
+from nbmem.guard.monitor.rules import margin_below
 from nbmem.records import Limit, Process, Record
-from nbmem.units import MIB
+from nbmem.units import format_bytes, plural
 
 
 class MemoryStop(BaseException):
     """Ends a cell shortly before the kernel would be killed. `except Exception` does not catch it."""
+
+    def __str__(self) -> str:
+        return super().__str__() or "nbmem stopped this thread to keep the kernel alive."
 
 
 @dataclass(frozen=True, slots=True)
@@ -18,7 +22,17 @@ class Stop(Record):
     ended_workers: tuple[int, ...] = ()
     growing_process: Process | None = None  # set when another process is the one growing
 
+    @property
+    def message(self) -> str:
+        used, total = format_bytes(self.limit.used), format_bytes(self.limit.total)
+        facts = [f"{used} of {total} ({self.limit.name}) was in use"]
+        if self.requested is not None:
+            facts.append(f"{format_bytes(self.requested)} more was asked for")
+        if self.ended_workers:
+            facts.append(f"{plural(len(self.ended_workers), 'worker')} had to be ended")
+        return f"nbmem stopped the cell to keep the kernel alive: {', and '.join(facts)}."
+
 
 def margin(limit: Limit) -> int:
     """How many bytes below `limit` the guard acts. It leaves alone the limits that do not kill."""
-    return min(limit.total // 10, 512 * MIB) if limit.kills else 0
+    return margin_below(limit.total) if limit.kills else 0

@@ -1,0 +1,33 @@
+"""Tells the user's code from the machinery around it, where an exception of ours must not land."""
+
+from types import FrameType
+
+_MACHINERY = frozenset({"nbmem", "IPython", "ipykernel", "jupyter_client", "comm", "zmq", "tornado", "debugpy"})
+
+
+def package_of(frame: FrameType) -> str:
+    name = frame.f_globals.get("__name__")
+    return name.partition(".")[0] if type(name) is str else ""
+
+
+def is_notebook_frame(frame: FrameType) -> bool:
+    # The script that launched the kernel is a `__main__` too, but a real module with a file of its own.
+    return package_of(frame) == "__main__" and frame.f_globals.get("__spec__") is None
+
+
+def runs_user_code(frame: FrameType | None) -> bool:
+    """Whether `frame` is the notebook's, or was called from the notebook through nothing but libraries."""
+    while frame is not None and package_of(frame) not in _MACHINERY:
+        if is_notebook_frame(frame):
+            return True
+        frame = frame.f_back
+    return False
+
+
+def is_beneath_user_code(frame: FrameType | None) -> bool:
+    """Whether a frame of the notebook is waiting for `frame`, whatever lies between them."""
+    while frame is not None and frame.f_code.co_name not in ("run_cell", "run_cell_async", "run_code"):
+        if is_notebook_frame(frame):
+            return True
+        frame = frame.f_back
+    return False

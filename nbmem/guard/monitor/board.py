@@ -1,0 +1,48 @@
+"""The page of memory that the kernel and its watcher share. Either side reads or writes it without a system call."""
+
+import ctypes
+
+MOST_ENDED = 64
+
+
+class Board(ctypes.Structure):
+    _fields_ = (
+        # Written by the kernel.
+        ("cell", ctypes.c_int64),  # the serial number of the running cell, or 0
+        ("started", ctypes.c_double),  # when it started, by time.monotonic()
+        ("start_held", ctypes.c_int64),  # what the kernel held then
+        ("guarded", ctypes.c_bool),
+        ("host_limit", ctypes.c_int64),  # or 0
+        ("wants_signal", ctypes.c_bool),  # an exception is waiting to be raised in the cell
+        ("answers", ctypes.c_int64),  # how many signals the kernel has handled
+        # Written by the watcher.
+        ("ceiling", ctypes.c_int64),  # how much the kernel may hold without coming within a margin
+        ("workers", ctypes.c_int64),  # what workers hold
+        ("workers_growth", ctypes.c_int64),
+        ("neighbour", ctypes.c_int64),  # the pid of another process that is using up the limit, or 0
+        ("neighbour_held", ctypes.c_int64),
+        ("stopped_cell", ctypes.c_int64),  # the cell that must stop; the next four fields say why
+        ("limit_name", ctypes.c_char * 16),
+        ("limit_total", ctypes.c_int64),
+        ("limit_used", ctypes.c_int64),
+        ("workers_at_stop", ctypes.c_int64),
+        ("ended_count", ctypes.c_int64),
+        ("ended", ctypes.c_int64 * MOST_ENDED),  # the pids of the workers that were ended
+        ("clamp", ctypes.c_int64),  # the RLIMIT_DATA that the monitor has set, or 0
+        ("unclamped", ctypes.c_int64),  # the one that it replaced
+    )
+
+    def begin(self, started: float, held: int) -> None:
+        """Clear the board for a cell, before `cell` is set."""
+        self.ceiling = self.workers = self.workers_growth = self.neighbour = self.ended_count = self.clamp = 0
+        self.started, self.start_held, self.wants_signal = started, held, False
+
+    def order_stop(self, cell: int, name: str, total: int, used: int) -> None:
+        self.limit_name, self.limit_total, self.limit_used = name.encode(), total, used
+        self.workers_at_stop = self.workers
+        self.stopped_cell = cell
+
+    def note_ended(self, pid: int) -> None:
+        if self.ended_count < MOST_ENDED:
+            self.ended[self.ended_count] = pid
+            self.ended_count += 1

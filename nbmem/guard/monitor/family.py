@@ -1,0 +1,155 @@
+"""The kernel's descendants, and what each has added in the running cell."""
+
+import os
+import signal
+import time
+from contextlib import suppress
+
+from .files import held, kib, process_ids, read, stat_fields
+
+_PARENT, _START_TIME = 1, 19  # in `stat_fields`
+
+
+class Chore:
+    """Costly work that may take only a share of one core."""
+
+    def __init__(self, share: float) -> None:
+        self._share = share
+        self._began = self._finished = self._cost = 0.0
+
+    def is_due(self, haste: int = 1) -> bool:
+        return time.monotonic() - self._finished >= self._cost / (self._share * haste)
+
+    def __enter__(self) -> None:
+        self._began = time.process_time()
+
+    def __exit__(self, *_: object) -> None:
+        self._cost, self._finished = time.process_time() - self._began, time.monotonic()
+
+
+class Worker:
+    """A forked worker shares most of its pages. Counting its own is slow, so its resident size tracks them between."""
+
+    def __init__(self, pid: int, birth: int) -> None:
+        self.pid, self.birth = pid, birth
+        self.resident = self._resident_when_counted = held(read(f"/proc/{pid}/status"))
+        self.counted_at = 0.0
+        self.base = 0  # what it held before this cell
+        self.is_older_than_cell = False
+        self._counted = 0
+
+    @property
+    def own(self) -> int:
+        return max(0, self._counted + self.resident - self._resident_when_counted)
+
+    @property
+    def growth(self) -> int:
+        return self.own - self.base
+
+    def refresh(self) -> None:
+        self.resident = held(read(f"/proc/{self.pid}/status"))
+        self.base = min(self.base, self.own)
+
+    def count(self) -> None:
+        private = kib(read(f"/proc/{self.pid}/smaps_rollup"), b"Private_Dirty:")
+        self.refresh()
+        estimate = self.own
+        self._counted, self._resident_when_counted = min(private, self.resident), self.resident
+        if self.is_older_than_cell and not self.counted_at:
+            self.base = max(0, self.base + self.own - estimate)
+        self.counted_at = time.monotonic()
+
+    def end(self) -> bool:
+        """Kill it, unless its pid has passed to another process."""
+        if _birth(self.pid) == self.birth:
+            with suppress(OSError):
+                os.kill(self.pid, signal.SIGKILL)
+                return True
+        return False
+
+
+class Family:
+    def __init__(self, kernel: int) -> None:
+        self._kernel = kernel
+        self._census, self._counting = Chore(0.004), Chore(0.004)
+        self._workers: dict[int, Worker] = {}
+        self._cell_birth = 0
+        self._shm_before = self._shm_growth = 0
+
+    @property
+    def workers(self) -> list[Worker]:
+        return list(self._workers.values())
+
+    @property
+    def held(self) -> int:
+        return sum(worker.own for worker in self._workers.values()) + self._shm_growth
+
+    @property
+    def growth(self) -> int:
+        return sum(worker.growth for worker in self._workers.values()) + self._shm_growth
+
+    def begin(self, started: float) -> None:
+        since_boot = time.clock_gettime(time.CLOCK_BOOTTIME) - (time.monotonic() - started)
+        self._cell_birth = int(since_boot * os.sysconf("SC_CLK_TCK"))
+        self._shm_before, self._shm_growth = _shm_used(), 0
+        for worker in self._workers.values():
+            worker.refresh()
+            worker.base, worker.is_older_than_cell, worker.counted_at = worker.own, True, 0.0
+
+    def refresh(self) -> None:
+        for worker in self._workers.values():
+            worker.refresh()
+        # Batches that wait in a queue are in /dev/shm, but in no process's figures.
+        shm = _shm_used()
+        self._shm_before = min(self._shm_before, shm) if self._workers else shm
+        self._shm_growth = shm - self._shm_before
+
+    def do_chores(self, haste: int) -> None:
+        if self._census.is_due(haste):
+            with self._census:
+                self._take_census()
+        if self._workers and self._counting.is_due(haste):
+            with self._counting:
+                min(self._workers.values(), key=lambda worker: worker.counted_at).count()
+
+    def _take_census(self) -> None:
+        known, self._workers = self._workers, {}
+        for pid in _descendants(self._kernel):
+            birth = _birth(pid)
+            if pid in known and known[pid].birth == birth:
+                self._workers[pid] = known[pid]
+            elif birth is not None and pid != os.getpid() and not _borrows_parents_memory(pid):
+                self._workers[pid] = Worker(pid, birth)
+                self._workers[pid].is_older_than_cell = birth < self._cell_birth
+
+
+def _descendants(root: int) -> list[int]:
+    found = [root]
+    if os.path.exists(f"/proc/{root}/task/{root}/children"):
+        for parent in found:
+            with suppress(OSError):
+                for task in os.listdir(f"/proc/{parent}/task"):
+                    found.extend(map(int, read(f"/proc/{parent}/task/{task}/children").split()))
+    else:
+        parents = {pid: int(fields[_PARENT]) for pid in process_ids() if (fields := stat_fields(pid))}
+        for parent in found:
+            found.extend([pid for pid, its_parent in parents.items() if its_parent == parent])
+    return found[1:]
+
+
+def _birth(pid: int) -> int | None:
+    fields = stat_fields(pid)
+    return int(fields[_START_TIME]) if fields and fields[0] != b"Z" else None
+
+
+def _borrows_parents_memory(pid: int) -> bool:
+    """Between vfork and exec, a child's figures are its parent's."""
+    fields = stat_fields(pid)
+    return not fields or read(f"/proc/{pid}/statm") == read(f"/proc/{int(fields[_PARENT])}/statm")
+
+
+def _shm_used() -> int:
+    with suppress(OSError):
+        disk = os.statvfs("/dev/shm")
+        return (disk.f_blocks - disk.f_bfree) * disk.f_frsize
+    return 0

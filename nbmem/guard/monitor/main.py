@@ -1,0 +1,69 @@
+"""The monitor's life: asleep until a cell starts, watching while it runs, gone when the kernel is."""
+
+import ctypes
+import json
+import mmap
+import os
+import select
+import struct
+import sys
+from contextlib import suppress
+
+from .board import Board
+from .curve import Curve
+from .files import rewrite, stat_fields
+from .gauges import Gauges
+from .watch import Kernel, Watch
+
+_FIRST_LOOK_SECONDS = 0.004  # most cells are over by then, and cost nothing more
+_EXIT_CODE = 49  # in `stat_fields`
+_SCHED_SETATTR = {"x86_64": 314, "aarch64": 274}
+
+
+class Line:
+    """The socket from the kernel. A byte says that a cell has started; its end, that the kernel is done or dead."""
+
+    def __init__(self, descriptor: int) -> None:
+        self._descriptor = descriptor
+        self._poll = select.poll()
+        self._poll.register(descriptor, select.POLLIN)
+
+    def wait(self, seconds: float | None) -> None:
+        if self._poll.poll(None if seconds is None else seconds * 1000) and not os.read(self._descriptor, 4096):
+            raise EOFError
+
+
+def main() -> None:
+    orders = json.loads(sys.argv[-1])
+    _ask_for_prompt_wakeups()
+    board = Board.from_buffer(mmap.mmap(orders["board"], ctypes.sizeof(Board)))
+    kernel = Kernel(orders["pid"], board, orders["stop_signal"], orders["stack_signal"])
+    gauges, line, box = Gauges(orders["cgroups"]), Line(orders["line"]), orders["box"]
+    watch = Watch(kernel, gauges, box and Curve(box["curve"], box["stack"]))
+    kills_before = gauges.oom_kills()
+    with suppress(EOFError, ConnectionError):
+        while True:
+            if not board.cell:
+                line.wait(None)
+            cell = board.cell
+            line.wait(_FIRST_LOOK_SECONDS)
+            if cell and board.cell == cell:
+                kills_before = gauges.oom_kills()
+                watch.begin(cell)
+                while board.cell == cell:
+                    line.wait(watch.look())
+    if box:
+        # The status can be read only until the kernel's parent collects it.
+        fields = stat_fields(kernel.pid)
+        status = int(fields[_EXIT_CODE]) if len(fields) > _EXIT_CODE else None
+        rewrite(box["exit"], {"status": status, "oom_kills": gauges.oom_kills() - kills_before})
+
+
+def _ask_for_prompt_wakeups() -> None:
+    """Since Linux 6.12 a task that asks for short time slices runs as soon as it wakes. That takes no privilege."""
+    with suppress(OSError):
+        os.nice(-10)
+    if call := _SCHED_SETATTR.get(os.uname().machine):
+        size, policy, flags, priority, slice_ns = 48, os.SCHED_OTHER, 0, 0, 300_000
+        attributes = struct.pack("IIQiIQQQ", size, policy, flags, os.nice(0), priority, slice_ns, 0, 0)
+        ctypes.CDLL(None).syscall(call, 0, attributes, 0)

@@ -1,0 +1,37 @@
+"""Processes outside the kernel's family that draw on the same limit."""
+
+import os
+import time
+
+from .files import process_ids, read
+
+_BASELINE_SECONDS = 30
+_SEARCH_SECONDS = 0.5
+
+
+class Neighbours:
+    def __init__(self) -> None:
+        self._baseline: dict[int, int] = {}
+        self._baseline_at = self._searched_at = -float("inf")
+
+    def refresh_baseline(self) -> None:
+        if time.monotonic() - self._baseline_at > _BASELINE_SECONDS:
+            self._baseline, self._baseline_at = _sizes(), time.monotonic()
+
+    def find_grower(self, family: set[int], at_least: int) -> tuple[int, int] | None:
+        """The pid and size of the outsider that has grown most, if it has grown by `at_least`."""
+        if not self._baseline or time.monotonic() - self._searched_at < _SEARCH_SECONDS:
+            return None
+        sizes, self._searched_at = _sizes(), time.monotonic()
+        growth, pid = max(
+            ((size - self._baseline.get(pid, 0), pid) for pid, size in sizes.items() if pid not in family),
+            default=(0, 0),
+        )
+        return (pid, sizes[pid]) if growth >= at_least else None
+
+
+def _sizes() -> dict[int, int]:
+    """Each process's resident bytes, less those that files back."""
+    page = os.sysconf("SC_PAGE_SIZE")
+    counts = ((pid, read(f"/proc/{pid}/statm").split()) for pid in process_ids())
+    return {pid: (int(pages[1]) - int(pages[2])) * page for pid, pages in counts if pages}

@@ -1,0 +1,59 @@
+"""The two signals by which a watcher reaches the kernel."""
+
+import _thread
+import faulthandler
+import signal
+import sys
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from types import FrameType
+from typing import Any
+
+# A late SIGURG is harmless, since the default is to ignore it.
+if sys.platform == "win32":
+    STOP_SIGNAL = int(signal.SIGBREAK)
+else:
+    STOP_SIGNAL = int(signal.SIGURG)
+STACK_SIGNAL = int(getattr(signal, "SIGRTMAX", 3)) - 3
+
+
+class StopSignal:
+    def __init__(self, handler: Callable[[int, FrameType | None], None]) -> None:
+        self._handler = handler
+        self._previous: Any = None
+        self._installed = False
+
+    def install(self) -> None:
+        """Only the main thread may, so a guard that was made on another tries again with each cell."""
+        if not self._installed:
+            with suppress(ValueError):
+                self._previous, self._installed = signal.signal(STOP_SIGNAL, self._handler), True
+
+    def uninstall(self) -> None:
+        if self._installed and signal.getsignal(STOP_SIGNAL) == self._handler:
+            with suppress(ValueError):
+                signal.signal(STOP_SIGNAL, signal.SIG_DFL if self._previous is None else self._previous)
+                self._installed = False
+
+    def pass_on(self, frame: FrameType | None) -> None:
+        if callable(self._previous):
+            self._previous(STOP_SIGNAL, frame)
+
+    def send(self) -> None:
+        """From a thread of the kernel. A real signal also ends a sleep."""
+        if hasattr(signal, "pthread_kill"):
+            signal.pthread_kill(threading.main_thread().ident or 0, STOP_SIGNAL)
+        else:
+            _thread.interrupt_main(signal.Signals(STOP_SIGNAL))
+
+
+def write_stacks_to(descriptor: int) -> None:
+    """faulthandler needs no GIL, so it names the line of a C call that never returns."""
+    with suppress(ValueError):
+        signal.signal(STACK_SIGNAL, signal.SIG_IGN)  # what is left afterwards; the default would end the kernel
+    faulthandler.register(STACK_SIGNAL, descriptor, all_threads=False)
+
+
+def stop_writing_stacks() -> None:
+    faulthandler.unregister(STACK_SIGNAL)
