@@ -1,20 +1,29 @@
 """Which adapter reads an object, and how large the object itself is."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from types import MethodDescriptorType
 from typing import Any, NamedTuple
 
 from nbmem.errors import log
 from nbmem.holders import containers, libraries, objects
-from nbmem.holders.contents import Adapter, nothing
-from nbmem.holders.libraries.torch import graph_node_adapter, is_graph_node
-from nbmem.holders.passive import MISSING, ancestors, class_attribute, class_flags, class_module, derives, full_name, namespace
+from nbmem.holders.contents import Adapter, Content, nothing
+from nbmem.holders.libraries.autograd import graph_node_adapter, is_graph_node
+from nbmem.holders.passive import (
+    MISSING,
+    ancestors,
+    class_attribute,
+    class_flags,
+    class_module,
+    derives,
+    full_name,
+    namespace,
+)
 from nbmem.records import Value
 
 _ADAPTERS = (*libraries.ADAPTERS, *objects.ADAPTERS, *containers.ADAPTERS)
 _SIZED_BY_PYTHON = frozenset({"builtins", "collections", "_io"})
 _HAS_GC, _GC_HEADER = 1 << 14, 16
-_INSTANCE_DICT = 104  # the least that holding attributes costs
+_INSTANCE_DICT = 64  # about what a few attributes cost
 _DICT_OFFSET = vars(type)["__dictoffset__"].__get__
 
 
@@ -35,9 +44,9 @@ def describe(obj: object) -> Value:
     adapter = adapter_for(type(obj))
     try:
         facts = adapter.facts(obj) if adapter.facts else {}
-    except Exception:
+    except Exception as fault:
         # A half-built or broken object still has a kind and a type.
-        log.debug("could not describe a %s", full_name(type(obj)), exc_info=True)
+        log.debug("could not describe a %s: %s", full_name(type(obj)), repr(fault))
         facts = {}
     return Value(adapter.kind, full_name(type(obj)), id(obj), **facts)
 
@@ -47,6 +56,9 @@ class Entry(NamedTuple):
     adapter: Adapter
     sizeof: Callable[[Any], int]
     overhead: int
+
+    def skim(self, obj: object) -> Iterable[Content]:
+        return (self.adapter.skim or self.adapter.read)(obj)
 
     def size(self, obj: object) -> int:
         """The object's own bytes, without its buffers or what it refers to."""

@@ -100,6 +100,7 @@ ADAPTERS = (
     _collection(set, "set", subscripted=False),
     _collection(frozenset, "set", subscripted=False),
     Adapter(dict, "dict", _read_dict, partial(_length, dict)),
+    Adapter(range, "other", nothing, partial(_length, range)),
     Adapter(str, "text", nothing, _text_facts),
     Adapter(int, "number", nothing, _integer_facts),
     Adapter(float, "number", nothing, lambda number: {"literal": float.__float__(number)}),

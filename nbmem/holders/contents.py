@@ -60,6 +60,7 @@ class Adapter(NamedTuple):
     kind: Kind
     read: Callable[[Any], Iterable[Content]]
     facts: Callable[[Any], Facts] | None = None
+    skim: Callable[[Any], Iterable[Content]] | None = None  # finds the same buffers as `read`, through fewer objects
 
     @property
     def is_leaf(self) -> bool:

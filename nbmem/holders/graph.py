@@ -5,7 +5,7 @@ from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from nbmem.holders.contents import Items, Span
+from nbmem.holders.contents import Span
 from nbmem.holders.paths import Step
 from nbmem.records import Origin
 
@@ -42,9 +42,10 @@ class Sampled:
     """A container of which only some items were followed."""
 
     node: Node
-    items: Items
+    length: int
     fraction: float
     members: set[Node] = field(default_factory=set)  # the items that have a node, whoever found them
+    distinct: bool = False  # whether each of those is known to occur in it only once
 
 
 @dataclass(slots=True)

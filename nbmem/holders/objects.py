@@ -9,7 +9,16 @@ from contextlib import suppress
 from typing import Any
 
 from nbmem.holders.contents import Adapter, Content, Facts, Link, Role, nothing
-from nbmem.holders.passive import MISSING, ancestors, attribute, class_flags, class_module, instance_dict, is_a, namespace
+from nbmem.holders.passive import (
+    MISSING,
+    ancestors,
+    attribute,
+    class_flags,
+    class_module,
+    instance_dict,
+    is_a,
+    namespace,
+)
 
 _MOST_ATTRIBUTES = 256  # beyond this, `__dict__` is a container like any other
 _IMMUTABLE_TYPE, _HEAP_TYPE = 1 << 8, 1 << 9

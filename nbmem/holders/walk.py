@@ -2,28 +2,30 @@
 
 import sys
 import time
-from collections import OrderedDict, deque
-from collections.abc import Hashable, Iterator, Sequence
+from collections import deque
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from itertools import islice
 from random import Random
 
 from nbmem.errors import log
+from nbmem.holders.atoms import is_atom, is_trifle, share_of, share_of_run
 from nbmem.holders.catalog import Catalog
-from nbmem.holders.contents import Items, Link, Role, Span
+from nbmem.holders.contents import Content, Items, Link, Role, Span
 from nbmem.holders.graph import Graph, Node, Root, Sampled
 from nbmem.holders.passive import class_name
 from nbmem.holders.paths import Step
-from nbmem.holders.sampling import CHUNK, draw, oddities
+from nbmem.holders.sampling import draw, oddities, usual_types
 
 _TURN = 32  # objects that one root opens before the next has its turn
 _NEVER_SAMPLED = 64  # items
+_LONGEST_RUN = 4096  # small atoms that are measured together rather than followed
 _SMALLEST_SAMPLE, _SAMPLE_OF_ATOMS, _LARGEST_SAMPLE = 8, 256, 1024
-_SAMPLES_PER_LEVEL = 8192
+_SAMPLES_PER_LEVEL = 4096
+_PROBED = 256  # objects under one item, to tell what following it costs
+_CHUNK = 8192  # items of one turn of a sweep
 _MOST_ODDITIES = 256  # of one container
-_SMALL = 512  # bytes
-_ATOMS = frozenset(map(id, (int, float, complex, bool, str, bytes, type(None))))
-_EMPTIABLE = frozenset(map(id, (list, tuple, dict, set, OrderedDict)))
-_OWN_REFERENCES = 4  # to an item while `_absorb` counts them: the snapshot, the loop, and two arguments
+_SOLE_REFERENCES = 3  # to an object with one holder: that holder's, its node's and the argument of `getrefcount`
 
 
 class Walk:
@@ -34,9 +36,17 @@ class Walk:
         self._deadline = time.thread_time() + seconds
         self._catalog = Catalog()
         self._random = Random(0)
-        self._unswept: deque[Iterator[None]] = deque()
+        self._shared_types: set[int] = set()
+        self._unswept: deque[Iterator[bool]] = deque()
 
     def run(self, roots: Sequence[Root]) -> None:
+        try:
+            self._explore(self._start(roots))
+            self._sweep_all()
+        finally:
+            self._unswept.clear()  # they hold the user's containers, and are in a cycle with this walk
+
+    def _start(self, roots: Sequence[Root]) -> list[list[Node]]:
         frontiers: list[list[Node]] = []
         for bit, root in enumerate(roots):
             frontiers.append([])
@@ -44,15 +54,21 @@ class Walk:
             start.reach |= 1 << bit
             start.roles |= Role.PLAIN
             self._graph.starts.append(start)
-        self._explore(frontiers)
-        # Looking through every item is the slow part, so it gets what time is left.
-        while self._unswept and self._has_budget():
+        return frontiers
+
+    def _sweep_all(self) -> None:
+        """Looking through every item is the slow part, so it gets what time is left."""
+        if self._unswept:
+            shared = (node for node in self._nodes.values() if sys.getrefcount(node.value) > _SOLE_REFERENCES)
+            self._shared_types = {id(type(node.value)) for node in shared}
+        while self._unswept and time.thread_time() < self._deadline:
             sweep = self._unswept.popleft()
-            for _ in sweep:
-                self._unswept.append(sweep)
-                break
-        self._graph.unswept = bool(self._unswept)
-        self._unswept.clear()
+            try:
+                if next(sweep, False):
+                    self._unswept.append(sweep)
+            except RuntimeError:  # another thread changed the container
+                self._graph.unswept = True
+        self._graph.unswept |= bool(self._unswept)
 
     def _has_budget(self) -> bool:
         return len(self._nodes) < self._most_nodes and time.thread_time() < self._deadline
@@ -77,7 +93,7 @@ class Walk:
         node = self._nodes.get(id(value))
         if node is None:
             node = self._nodes[id(value)] = Node(value, self._catalog[value].size(value), parent, step)
-            if id(type(value)) not in _ATOMS or type(value) is bytes:
+            if not is_atom(value) or type(value) is bytes:
                 frontier.append(node)
         return node
 
@@ -91,102 +107,128 @@ class Walk:
     def _open(self, node: Node, frontier: list[Node], width: int) -> None:
         children: list[Node] = []
         cast: list[Node] = []
+        trifles: list[object] = []
         try:
-            for content in self._catalog[node.value].adapter.read(node.value):
+            for content in self._catalog[node.value].skim(node.value):
                 if isinstance(content, Items):
-                    self._open_items(node, content, children, frontier, width)
-                    continue
-                if isinstance(content, Link):
-                    if self._absorb(node, content.value):
-                        continue
-                    child = self._find(content.value, node, content.attribute, frontier)
+                    children += self._open_items(node, content, trifles, frontier, width)
+                elif isinstance(content, Link) and is_trifle(content.value):
+                    trifles.append(content.value)
                 else:
-                    child = self._find_span(content, node)
-                child.roles |= content.role or 0
-                (cast if content.role else children).append(child)
-                if len(self._nodes) > 2 * self._most_nodes:
-                    self._graph.unfinished.append(node)
-                    break
+                    child = self._follow(content, node, frontier)
+                    child.roles |= content.role or 0
+                    (cast if content.role else children).append(child)
+                    if len(self._nodes) > self._most_nodes + _LARGEST_SAMPLE:
+                        self._graph.unfinished.append(node)
+                        break
         except MemoryError:
             raise
         except Exception:
             self._note_unreadable(node)
         node.children, node.cast = tuple(children), tuple(cast)
+        if trifles:
+            node.size += share_of(trifles)
+
+    def _follow(self, content: Link | Span, holder: Node, frontier: list[Node]) -> Node:
+        if isinstance(content, Link):
+            return self._find(content.value, holder, content.attribute, frontier)
+        return self._find_span(content, holder)
 
     def _note_unreadable(self, node: Node) -> None:
         name = class_name(type(node.value))
         if name not in self._graph.unreadable:
             self._graph.unreadable.add(name)
-            log.debug("could not read a %s", name, exc_info=True)
+            # No traceback: a handler that keeps its records would keep the user's objects with it.
+            log.debug("could not read a %s: %s", name, repr(sys.exc_info()[1]))
 
-    def _absorb(self, holder: Node, value: object) -> bool:
-        """Charge the holder its share of a small atom or an empty container, which is not worth a node."""
-        if value is None:
-            return True
-        if id(type(value)) not in _ATOMS and not self._is_empty(value):
-            return False
-        size = sys.getsizeof(value)
-        if size > _SMALL:
-            return False
-        holder.size += size // max(1, sys.getrefcount(value) - _OWN_REFERENCES)
-        return True
-
-    @staticmethod
-    def _is_empty(value: object) -> bool:
-        return id(type(value)) in _EMPTIABLE and not value
-
-    def _open_items(self, node: Node, items: Items, children: list[Node], frontier: list[Node], width: int) -> None:
-        size = self._sample_size(items, width)
-        if size < items.length:
-            sample = Sampled(node, items, size / items.length)
-            self._graph.samples.setdefault(node, []).append(sample)
-            self._unswept.append(self._sweep(sample))
-            for position, value in draw(items, size, self._random):
-                sample.members.add(self._find(value, node, position if items.subscripted else None, frontier))
-            return
-        few = items.length <= _NEVER_SAMPLED
+    def _open_items(
+        self, node: Node, items: Items, trifles: list[object], frontier: list[Node], width: int
+    ) -> list[Node]:
         # One call in C takes the snapshot, so no other thread can change the container under it.
-        for position, value in enumerate(list(islice(items.values(), 2 * size))):
-            if not (few and self._absorb(node, value)):
+        snapshot = list(islice(items.values(), _LONGEST_RUN if items.length <= _LONGEST_RUN else _SMALLEST_SAMPLE))
+        if _SMALLEST_SAMPLE < items.length <= _LONGEST_RUN and (share := share_of_run(snapshot)) is not None:
+            node.size += share
+            return []
+        if (size := self._sample_size(items, snapshot, width)) < items.length:
+            return self._sample(node, items, size, frontier)
+        children = []
+        for position, value in enumerate(snapshot):
+            if is_trifle(value):
+                trifles.append(value)
+            else:
                 children.append(self._find(value, node, position if items.subscripted else None, frontier))
+        return children
 
-    def _sample_size(self, items: Items, width: int) -> int:
-        """Fewer items are followed when the container has many siblings, and as the graph fills up."""
-        if items.length <= _NEVER_SAMPLED:
+    def _sample_size(self, items: Items, first: list[object], width: int) -> int:
+        """Fewer items are followed when each is a large web, among many siblings, and as the graph fills up."""
+        if items.length <= _NEVER_SAMPLED or not first:
             return items.length
-        atoms = all(id(type(value)) in _ATOMS for value in list(islice(items.values(), _SMALLEST_SAMPLE)))
-        room = self._most_nodes - len(self._nodes)
-        most = min(_SAMPLE_OF_ATOMS, room // 128) if atoms else min(_LARGEST_SAMPLE, room // 16)
-        return max(_SMALLEST_SAMPLE, min(most, _SAMPLES_PER_LEVEL // width))
+        room, most = self._most_nodes - len(self._nodes), _SAMPLES_PER_LEVEL // width
+        if all(map(is_atom, first[:_SMALLEST_SAMPLE])):
+            most = min(most, _SAMPLE_OF_ATOMS, room // 128)
+        elif most > _SMALLEST_SAMPLE:
+            most = min(most, _LARGEST_SAMPLE, room // (4 * self._cost(first[0])))
+        return max(_SMALLEST_SAMPLE, most)
 
-    def _sweep(self, sample: Sampled) -> Iterator[None]:
+    def _cost(self, value: object) -> int:
+        """About how many nodes the object would add."""
+        found, seen = [value], {id(value)}
+        with suppress(Exception):  # met again, and noted, if the object is opened
+            for each in found:
+                for content in islice(self._catalog[each].skim(each), _PROBED):
+                    for held in _first_held(content):
+                        if id(held) not in seen and id(held) not in self._nodes and not is_trifle(held):
+                            seen.add(id(held))
+                            found.append(held)
+                if len(found) >= _PROBED:
+                    break
+        return len(found)
+
+    def _sample(self, node: Node, items: Items, size: int, frontier: list[Node]) -> list[Node]:
+        """Follow a sample. Returns the first and last items, which stand for themselves alone.
+
+        Where each item builds on the one before, as running sums do, an end leads to all that they hold.
+        """
+        drawn = [
+            self._find(value, node, position if items.subscripted else None, frontier)
+            for position, value in draw(items, size, self._random)
+        ]
+        sample = Sampled(node, items.length, max(1, len(drawn) - 2) / (items.length - 2), set(drawn))
+        self._graph.samples.setdefault(node, []).append(sample)
+        self._unswept.append(self._sweep(sample, items, usual_types([each.value for each in drawn[1:-1]])))
+        return drawn[:1] + drawn[-1:]
+
+    def _sweep(self, sample: Sampled, items: Items, usual: list[type]) -> Iterator[bool]:
         """Go through all the items, a chunk at a turn, for the odd ones and for those that others hold too."""
-        members = sorted(sample.members, key=lambda member: member.size)
-        if not members:
-            return
-        usual = list({id(type(member.value)): type(member.value) for member in members}.values())
-        typical = _typical_size(members)
-        values, odd = sample.items.values(), 0
-        for start in range(0, sample.items.length, CHUNK):
-            try:
-                chunk = list(islice(values, CHUNK))
-            except RuntimeError:  # another thread changed it
-                self._graph.unswept = True
-                return
-            frontier: list[Node] = []
+        typical, values, odd, occurrences = _typical_size(sample.members), items.values(), 0, 0
+        shared = not self._shared_types.isdisjoint(map(id, usual))
+        for start in range(0, items.length, _CHUNK):
+            chunk, frontier = list(islice(values, _CHUNK)), list[Node]()
+            most = min(_MOST_ODDITIES - odd, max(0, self._most_nodes - len(self._nodes)))
             found = [
-                self._find(chunk[index], sample.node, start + index if sample.items.subscripted else None, frontier)
-                for index in islice(oddities(chunk, usual, typical), _MOST_ODDITIES - odd)
+                self._find(chunk[index], sample.node, start + index if items.subscripted else None, frontier)
+                for index in islice(oddities(chunk, usual, typical), most)
             ]
             odd += len(found)
+            self._graph.unswept |= len(found) == most
             sample.node.children += tuple(found)
-            sample.members.update(self._nodes[key] for key in self._nodes.keys() & map(id, chunk))
-            del chunk
+            if shared:
+                known = list(filter(None, map(self._nodes.get, map(id, chunk))))
+                sample.members.update(known)
+                occurrences += len(known)
+            chunk.clear()
             self._explore([frontier])
-            yield
+            yield True
+        sample.distinct = occurrences == len(sample.members)
 
 
-def _typical_size(members: list[Node]) -> int:
+def _first_held(content: Content) -> Iterable[object]:
+    if isinstance(content, Items):
+        return list(islice(content.values(), _NEVER_SAMPLED))
+    return [content.value if isinstance(content, Link) else content]
+
+
+def _typical_size(members: set[Node]) -> int:
     """The median of the members' sizes, each with its own buffers."""
     sizes = sorted(each.size + sum(held.size for held in each.children + each.cast if held.span) for each in members)
-    return sizes[len(sizes) // 2]
+    return sizes[len(sizes) // 2] if sizes else 0

@@ -36,7 +36,8 @@ def _frame_facts(frame: object) -> Facts:
 
 def _series_facts(series: object) -> Facts:
     inner = attribute(series, "_s")
-    return {"shape": (inner.len(),), "dtype": str(inner.dtype()), "bytes": inner.estimated_size(), "place": "host"}
+    dtype = str(inner.dtype()).lower()
+    return {"shape": (inner.len(),), "dtype": dtype, "bytes": inner.estimated_size(), "place": "host"}
 
 
 ADAPTERS = (

@@ -1,4 +1,4 @@
-"""torch tensors and storages, modules, optimizers and autograd graphs."""
+"""torch tensors and storages, modules and optimizers."""
 
 import sys
 from collections.abc import Iterator
@@ -7,7 +7,7 @@ from typing import Any
 
 from nbmem.holders.contents import Adapter, Content, Facts, Link, Role, Span, field
 from nbmem.holders.objects import attributes, read_object
-from nbmem.holders.passive import ancestors, instance_dict, is_a, namespace
+from nbmem.holders.passive import instance_dict, is_a
 
 _SPARSE_PARTS = {
     "torch.sparse_coo": ("_indices", "_values"),
@@ -17,7 +17,6 @@ _SPARSE_PARTS = {
     "torch.sparse_bsc": ("ccol_indices", "row_indices", "values"),
 }
 _REGISTRIES = {"_parameters": Role.WEIGHT, "_buffers": Role.WEIGHT, "_modules": None}
-_SAVED = "_raw_saved_"
 
 
 def _place(device: Any) -> str:
@@ -34,7 +33,7 @@ def _dense_parts(tensor: Any) -> list[Any]:
         return [getattr(torch.Tensor, part)(tensor) for part in _SPARSE_PARTS.get(str(layout), ())]
 
 
-def _storage_spans(storage: Any, role: Role | None = None) -> list[Span]:
+def storage_spans(storage: Any, role: Role | None = None) -> list[Span]:
     device = storage.device
     if device.type == "meta":
         return []
@@ -60,7 +59,7 @@ def _read_tensor(tensor: Any) -> list[Content]:
         node = _graph_of(tensor)
         role = Role.WEIGHT if is_a(tensor, torch.nn.Parameter) else None if node is None else Role.COMPUTED
         for part in _dense_parts(tensor):
-            found += _storage_spans(torch.Tensor.untyped_storage(part), role)
+            found += storage_spans(torch.Tensor.untyped_storage(part), role)
         if node is not None:
             found.append(Link("grad_fn", node, Role.SAVED))
         if (get("is_leaf") or get("retains_grad")) and (grad := get("grad")) is not None:
@@ -91,35 +90,15 @@ def _tensor_facts(tensor: Any) -> Facts:
         if device.type == "meta":
             return facts | {"bytes": 0}
         mapped = any(_is_mapped(torch.Tensor.untyped_storage(part)) for part in parts)
-        size = sum(torch.Tensor.numel(part) * torch.Tensor.element_size(part) for part in parts)
+        size = sum(map(dense_size, parts))
     return facts | {"bytes": size, "place": "disk" if mapped else _place(device)}
 
 
-def is_graph_node(cls: type) -> bool:
-    """Autograd's node classes have no common base."""
-    return "torch" in sys.modules and any("next_functions" in namespace(base) for base in ancestors(cls))
-
-
-def graph_node_adapter(cls: type) -> Adapter:
-    names = tuple(name for base in ancestors(cls) for name in namespace(base) if name.startswith(_SAVED))
-    return Adapter(cls, "other", partial(_read_graph_node, names))
-
-
-def _read_graph_node(saved_names: tuple[str, ...], node: Any) -> Iterator[Content]:
-    yield from (Link(None, earlier) for earlier, _ in node.next_functions if earlier is not None)
-    if "variable" in namespace(type(node)):
-        yield Link("variable", node.variable, Role.SAVED)
-    yield from attributes(node, Role.SAVED)
-    for name in saved_names:
-        try:
-            saved = getattr(node, name)
-        except RuntimeError:  # freed by a backward pass
-            continue
-        # `_saved_*` would unpack, and so run hooks or recompute a checkpoint. `data` is whatever was packed.
-        for slot in saved if type(saved) is tuple else [saved]:
-            if slot is not None:
-                yield Link(None, slot.data, Role.SAVED)
-                yield Link(None, slot.unpack_hook, Role.SAVED)
+def dense_size(tensor: object) -> int:
+    """The bytes that the elements would take if they were all stored. TypeError if it is not a tensor."""
+    torch = sys.modules["torch"]
+    with torch._C.DisableTorchFunction():
+        return int(torch.Tensor.numel(tensor) * torch.Tensor.element_size(tensor))
 
 
 def _read_module(module: object) -> Iterator[Content]:
@@ -161,7 +140,7 @@ def _read_optimizer(optimizer: object) -> Iterator[Content]:
 
 ADAPTERS = (
     Adapter("torch.Tensor", "tensor", _read_tensor, _tensor_facts),
-    Adapter("torch.UntypedStorage", "other", _storage_spans),
+    Adapter("torch.UntypedStorage", "other", storage_spans),
     Adapter("torch.nn.Module", "model", _read_module, _module_facts),
     Adapter("torch.optim.Optimizer", "optimizer", _read_optimizer),
     Adapter("torch.utils.data.DataLoader", "loader", read_object),

@@ -1,0 +1,19 @@
+"""The scan of a real kernel's namespace, which is full of ways into the kernel itself."""
+
+from tests.holders.helpers import MIB, about
+
+SCAN = """(lambda holders: holders.scan(
+    [holders.Root(name, value, "variable") for name, value in list(globals().items()) if name[0] != "_"]
+    + [holders.Root("error", __import__("sys").last_value, "traceback")], seconds=30
+).to_dict())(__import__("importlib").import_module("nbmem.holders"))"""
+
+
+def test_finds_the_users_memory_and_none_of_the_kernels(start_kernel):
+    kernel = start_kernel()
+    kernel.ok("import sys, ipywidgets\nslider, out = ipywidgets.IntSlider(), sys.stdout\ndata = bytearray(2**22)")
+    assert kernel.run("def fail():\n    local = bytearray(2**23)\n    raise ValueError\nfail()").error
+    found = kernel.value(SCAN)
+    first, second, *rest = found["rows"]
+    assert (first["roots"], first["bytes"]) == (["error"], about(8 * MIB))
+    assert (second["roots"], second["bytes"]) == (["data"], about(4 * MIB))
+    assert (sum(row["bytes"] for row in rest) < MIB // 4, found["notes"]) == (True, [])
