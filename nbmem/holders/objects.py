@@ -121,6 +121,7 @@ ADAPTERS = (
     Adapter(types.BuiltinFunctionType, "function", read_object),
     Adapter("functools.partial", "function", read_object),
     Adapter(types.AsyncGeneratorType, "iterator", read_object),
+    Adapter("io.BytesIO", "file", attributes),  # its own size already includes its buffer
     Adapter("_io._IOBase", "file", read_object, _file_facts),
     Adapter("tempfile._TemporaryFileWrapper", "file", read_object, _file_facts),
     Adapter(pathlib.PurePath, "path", nothing, _path_facts),

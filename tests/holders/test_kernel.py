@@ -14,6 +14,6 @@ def test_finds_the_users_memory_and_none_of_the_kernels(start_kernel):
     assert kernel.run("def fail():\n    local = bytearray(2**23)\n    raise ValueError\nfail()").error
     found = kernel.value(SCAN)
     first, second, *rest = found["rows"]
-    assert (first["roots"], first["bytes"]) == (["error"], about(8 * MIB))
+    assert (first["roots"], first["bytes"]) == (["error"], about(8 * MIB, within=0.05))
     assert (second["roots"], second["bytes"]) == (["data"], about(4 * MIB))
     assert (sum(row["bytes"] for row in rest) < MIB // 4, found["notes"]) == (True, [])

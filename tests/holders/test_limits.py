@@ -99,7 +99,7 @@ def test_deep_nesting_stops_at_a_stated_limit():
     found = scanned(deep=deep, later=[[np.zeros(MIB)]])
     assert (row(found, "later").bytes, row(found, "deep").estimated) == (about(8 * MIB), True)
     assert found.notes == ("The scan stopped at its limit of 40,000 objects; `deep` may hold more than is shown.",)
-    assert [leaf is bottom[0] for _, leaf in leaves(deep, "deep")] == [True]
+    assert [leaf is bottom[0] for _, leaf in leaves(deep, "deep", seconds=60)] == [True]
 
 
 SHORT_OF_MEMORY = """

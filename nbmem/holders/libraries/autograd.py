@@ -2,7 +2,6 @@
 
 import sys
 from collections.abc import Iterator
-from functools import cache
 from types import GetSetDescriptorType
 from typing import Any
 
@@ -11,7 +10,7 @@ from nbmem.holders.libraries.torch import storage_spans
 from nbmem.holders.objects import attributes
 from nbmem.holders.passive import ancestors, derives, namespace
 
-_SAVED = "_raw_saved_"
+_SAVED_NAMES: dict[type, tuple[str, ...]] = {}  # only of torch's own classes, so it stays small
 _MOST_SKIPPED = 4  # nodes; a long chain would be gone through again from each way into it
 
 
@@ -26,9 +25,10 @@ def graph_node_adapter(cls: type) -> Adapter:
     return Adapter(cls, "other", _read_graph_node, skim=_skim_graph_node)
 
 
-@cache
-def _saved_names(cls: Any) -> tuple[str, ...]:
-    return tuple(name for name in namespace(cls) if name.startswith(_SAVED))
+def _saved_names(cls: type) -> tuple[str, ...]:
+    if cls not in _SAVED_NAMES:
+        _SAVED_NAMES[cls] = tuple(name for name in namespace(cls) if name.startswith("_raw_saved_"))
+    return _SAVED_NAMES[cls]
 
 
 def _earlier(node: Any) -> list[Any]:

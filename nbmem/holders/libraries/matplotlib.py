@@ -11,7 +11,7 @@ from nbmem.holders.objects import attributes
 from nbmem.holders.passive import attribute, is_a
 from nbmem.units import KIB
 
-_AXES_BYTES = 300 * KIB  # ticks, spines, labels and transforms: tracemalloc finds 220 KiB before a draw, 500 after
+_AXES_BYTES = 300 * KIB  # ticks, spines, labels and transforms: tracemalloc finds 270 KiB before a draw, 590 after
 _BYTES_PER_PIXEL = 4
 _OWNERS = ("figure", "_parent_figure", "_axes")
 _MEMBERS = ("_localaxes", "_children", "child_axes", "subfigs", "images", "artists", "lines", "_paths")

@@ -47,7 +47,7 @@ def storage_spans(storage: Any, role: Role | None = None) -> list[Span]:
 
 
 def _is_mapped(storage: Any) -> bool:
-    path = getattr(storage, "filename", None)
+    path = getattr(storage, "filename", None) if storage.device.type == "cpu" else None
     return path is not None and not path.startswith(("/dev/shm/", "/torch_"))
 
 
