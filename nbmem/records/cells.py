@@ -40,6 +40,15 @@ class Edit(Record):
             text = text[: splice.start] + splice.text + text[splice.end :]
         return text
 
+    @property
+    def written(self) -> list[tuple[int, int]]:
+        """Where each splice's text starts and ends in the edited cell."""
+        spans, shift = [], 0
+        for splice in self.splices:
+            spans.append((splice.start + shift, splice.start + shift + len(splice.text)))
+            shift += len(splice.text) - (splice.end - splice.start)
+        return spans
+
     def moved(self, offset: int) -> int:
         """Where an offset lands after the edit. Text inserted at that very offset comes after it."""
         shift = 0

@@ -1,7 +1,7 @@
 """Memory failures, their causes and fixes, and how a fix went."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from typing import Any, Literal, get_args
 
@@ -48,7 +48,14 @@ class Fix(Record):
     edits: tuple[Edit, ...] = ()
     actions: tuple[Action, ...] = ()
     lasting_code: str = ""  # for a fix without edits, which lasts for this kernel: what would make Run All work
-    steps: tuple[str, ...] = ()  # all that applying it does, in order; the planner fills this in
+    automatic: bool = True  # otherwise it could lose something, and is applied only by its number
+    guarded: bool = True  # whether the guard watches the run that follows
+    steps: tuple[str, ...] = ()  # all that applying it does, in order; the planner fills in this and `resume`
+    resume: str = ""  # the code that finishes the cell
+
+    def edited(self, cell: Cell) -> Cell:
+        """The cell as it reads after this fix."""
+        return next((replace(cell, source=edit.source) for edit in self.edits if edit.cell == cell), cell)
 
 
 @dataclass(frozen=True, slots=True)

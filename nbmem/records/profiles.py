@@ -16,7 +16,7 @@ class HostUse(Record):
     end: int
     peak: int
     exact: bool = True  # otherwise sampled, and the peak is a lower bound
-    limit: int | None = None  # the resident size at which the tightest limit would be reached
+    limit: int | None = None  # what the kernel and its workers together could reach under the tightest limit
     limit_name: str | None = None
     mapped_growth: int | None = None  # the share of `end - start` that files back
 
