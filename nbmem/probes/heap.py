@@ -1,0 +1,45 @@
+"""Handing freed memory back to the system, and keeping a little aside for when there is none."""
+
+import gc
+import mmap
+import sys
+from contextlib import suppress
+
+from nbmem.probes import torch_devices
+from nbmem.probes.limits import LimitProbe
+from nbmem.units import MIB
+
+RESERVE = 32 * MIB
+
+
+def collect_garbage(*, empty_device_cache: bool = False) -> None:
+    gc.collect()
+    if empty_device_cache:
+        torch_devices.empty_cache()
+    if sys.platform == "linux":
+        with suppress(ImportError, OSError, AttributeError):  # musl has no malloc_trim
+            import ctypes
+
+            ctypes.CDLL(None).malloc_trim(0)
+
+
+class Reserve:
+    """Address space for the diagnosis to work in after allocations have begun to fail. Untouched, it takes no RAM."""
+
+    def __init__(self, limits: LimitProbe) -> None:
+        self._limits = limits
+        self._mapping: mmap.mmap | None = None
+
+    def refill(self) -> None:
+        # Under a tight limit the user's cell has the better claim to it.
+        if self._mapping is None and self._limits.tightest().free > 16 * RESERVE:
+            with suppress(OSError, MemoryError):
+                if sys.platform == "win32":
+                    self._mapping = mmap.mmap(-1, RESERVE)
+                else:
+                    self._mapping = mmap.mmap(-1, RESERVE, flags=mmap.MAP_PRIVATE)
+
+    def release(self) -> None:
+        if self._mapping is not None:
+            self._mapping.close()
+            self._mapping = None

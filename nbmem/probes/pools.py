@@ -1,0 +1,44 @@
+"""The GPU memory pools of JAX, TensorFlow and CuPy, read only once the library has started them itself."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import NamedTuple
+
+
+class Pool(NamedTuple):
+    library: str
+    device: str
+    in_use: int
+    reserved: int | None  # TensorFlow does not tell
+
+
+def read() -> list[Pool]:
+    pools: list[Pool] = []
+    for module, reader in (("jax", _jax), ("tensorflow", _tensorflow), ("cupy", _cupy)):
+        if module in sys.modules:
+            with suppress(Exception):
+                pools.extend(reader())
+    return pools
+
+
+def _jax() -> Iterator[Pool]:
+    for backend in list(sys.modules["jax._src.xla_bridge"]._backends.values()):
+        for device in backend.local_devices() if backend.platform == "gpu" else ():
+            if (stats := device.memory_stats()) and stats.get("peak_bytes_in_use"):
+                yield Pool("JAX", f"cuda:{device.local_hardware_id}", stats["bytes_in_use"], stats.get("pool_bytes"))
+
+
+def _tensorflow() -> Iterator[Pool]:
+    context = sys.modules["tensorflow.python.eager.context"].context_safe()
+    if context is not None and context._context_handle is not None:
+        for index in range(context.num_gpus()):
+            if (info := context.get_memory_info(f"GPU:{index}"))["peak"]:
+                yield Pool("TensorFlow", f"cuda:{index}", info["current"], None)
+
+
+def _cupy() -> Iterator[Pool]:
+    cupy = sys.modules["cupy"]
+    pool = cupy.get_default_memory_pool()
+    if reserved := pool.total_bytes():
+        yield Pool("CuPy", f"cuda:{cupy.cuda.runtime.getDevice()}", pool.used_bytes(), reserved)

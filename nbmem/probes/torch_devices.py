@@ -1,0 +1,86 @@
+"""torch's allocators: CUDA and ROCm, XPU and MPS. No call here creates a context."""
+
+import sys
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+
+class TorchReading(NamedTuple):
+    name: str
+    allocated: int
+    reserved: int
+    peak: int | None  # of `allocated`, since whoever last reset it
+
+
+class TorchDevice(NamedTuple):
+    model: str
+    total: int | None
+    cap: int | None
+
+
+def read() -> list[TorchReading]:
+    """The devices on which torch has allocated anything."""
+    readings = []
+    for kind in ("cuda", "xpu"):
+        # A broken context makes every call raise, and so may a torch that is half imported.
+        with suppress(Exception):
+            backend = _started_backend(kind)
+            for index in range(backend.device_count() if backend else 0):
+                stats = backend.memory_stats_as_nested_dict(index)
+                allocated, reserved = stats["allocated_bytes"]["all"], stats["reserved_bytes"]["all"]
+                if reserved["peak"] or reserved.get("allocated"):
+                    readings.append(
+                        TorchReading(f"{kind}:{index}", allocated["current"], reserved["current"], allocated["peak"])
+                    )
+    if sys.platform == "darwin":
+        with suppress(Exception):
+            torch = sys.modules["torch"]
+            if torch.backends.mps.is_available() and (allocated := torch.mps.current_allocated_memory()):
+                readings.append(TorchReading("mps:0", allocated, torch.mps.driver_allocated_memory(), None))
+    return readings
+
+
+def reset_peak(name: str) -> None:
+    kind, _, index = name.partition(":")
+    with suppress(Exception):
+        _started_backend(kind).reset_peak_memory_stats(int(index))
+
+
+def cuda_names() -> list[str]:
+    """Every CUDA device that torch can use, once it has started CUDA."""
+    with suppress(Exception):
+        return [f"cuda:{index}" for index in range(_started_backend("cuda").device_count())]
+    return []
+
+
+def uuid(name: str) -> str:
+    with suppress(Exception):
+        return str(_started_backend("cuda").get_device_properties(int(name.partition(":")[2])).uuid)
+    return ""
+
+
+def describe(name: str) -> TorchDevice | None:
+    """For a device in use only: asking about another may create a context on it."""
+    kind, _, index = name.partition(":")
+    with suppress(Exception):
+        if kind == "mps":
+            return TorchDevice("Apple GPU", sys.modules["torch"].mps.recommended_max_memory(), None)
+        backend = _started_backend(kind)
+        properties = backend.get_device_properties(int(index))
+        fraction = 1.0
+        with suppress(Exception):  # new in torch 2.6
+            fraction = backend.get_per_process_memory_fraction(int(index))
+        cap = int(properties.total_memory * fraction) if fraction < 1 else None
+        return TorchDevice(properties.name, properties.total_memory, cap)
+    return None
+
+
+def empty_cache() -> None:
+    for kind in {reading.name.partition(":")[0] for reading in read()}:
+        with suppress(Exception):
+            getattr(sys.modules["torch"], kind).empty_cache()
+
+
+def _started_backend(kind: str) -> Any:
+    backend = getattr(sys.modules.get("torch"), kind, None)
+    return backend if backend is not None and backend.is_initialized() else None

@@ -1,0 +1,60 @@
+"""Where all of the host's and each device's memory is, in parts that add up."""
+
+from collections import Counter
+from dataclasses import replace
+
+from nbmem.probes import Probes
+from nbmem.probes.limits import shared_memory
+from nbmem.records import Account, DeviceAccount, Holders, HostAccount, Part
+from nbmem.units import MIB
+
+_TRAINING_PARTS = ("weights", "gradients", "optimizer state", "activations")
+_DRIVER_SLACK = 64 * MIB  # a card with one process on it reads some 9 MiB more than that process
+
+
+def take_account(probes: Probes, holders: Holders) -> Account:
+    devices = tuple(split_device(device, holders.at(device.name)) for device in probes.devices.accounts())
+    return Account(_host_account(probes, holders.at("host")), devices)
+
+
+def split_device(device: DeviceAccount, holders: Holders) -> DeviceAccount:
+    if device.used is None:
+        return device
+    parts = _within(
+        device.allocated or 0, [Part(label, holders.part(label)) for label in _TRAINING_PARTS], "other tensors"
+    )
+    parts += [Part("cache", device.cache), *device.pools]
+    if device.own is None:
+        rest = "context and other processes"
+    else:
+        elsewhere = device.used - device.own
+        parts.append(Part("other processes", elsewhere if device.others or elsewhere > _DRIVER_SLACK else 0))
+        rest = "CUDA context"
+    parts = sorted(_within(device.used, parts, rest), key=lambda part: part.label == "other processes")
+    return replace(device, parts=tuple(part for part in parts if part.bytes))
+
+
+def _host_account(probes: Probes, holders: Holders) -> HostAccount:
+    reading, workers = probes.host.read(), probes.workers.read()
+    limit = probes.limits.tightest(workers or 0)
+    held: Counter[str] = Counter()
+    for holder in holders:
+        held.update({part.label: part.bytes for part in holder.parts})
+    parts = [Part(label, size) for label, size in held.most_common()]
+    if limit.name.startswith("RLIMIT"):
+        # These limits count address space, of the kernel alone.
+        parts = _within(limit.used, parts, "Python and libraries")
+    else:
+        parts = _within(reading.resident - (reading.mapped or 0), parts, "Python and libraries")
+        parts = _within(limit.used, [*parts, Part("workers", workers or 0)], "other processes")
+    parts = [part for part in parts if part.bytes]
+    return HostAccount(limit, reading.resident, reading.mapped, workers, shared_memory(), tuple(parts))
+
+
+def _within(total: int, parts: list[Part], rest: str) -> list[Part]:
+    """Parts that add up to `total`. They can start out larger: an array that was never written takes no memory."""
+    fitted = []
+    for part in parts:
+        fitted.append(Part(part.label, min(part.bytes, total)))
+        total -= fitted[-1].bytes
+    return [*fitted, Part(rest, total)]

@@ -1,0 +1,108 @@
+"""One run of a cell, from its first reading to its profile."""
+
+import sys
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from nbmem.errors import Refusal, contained
+from nbmem.probes import Probes
+from nbmem.profile.forecast import forecast
+from nbmem.profile.line_meter import LineMeter
+from nbmem.profile.lines import line_uses
+from nbmem.profile.peaks import Level, Peaks
+from nbmem.profile.timeline import Timeline
+from nbmem.profile.tracers import Tracer, start_tracer
+from nbmem.records import Cell, DeviceUse, HostUse, LineUse, Profile, Sample
+from nbmem.source.notebook import Notebook
+
+_WORKER_INTERVAL = 0.25
+_WORKER_DUTY = 0.02  # reading a large worker's page tables takes tens of milliseconds
+
+
+class Run:
+    """`sample` is for the sampler's thread; the rest for the cell's."""
+
+    def __init__(self, cell: Cell, probes: Probes, *, exact_devices: bool = False) -> None:
+        self.cell, self._probes = cell, probes
+        self._started, self._clock = time.time(), time.perf_counter()
+        self._workers: int | None = None
+        self._workers_peak: int | None = None
+        self._workers_due = 0.0
+        self._notes: list[str] = []
+        self._lines: Callable[[], tuple[LineUse, ...]] = tuple
+        self._tracer: Tracer | None = None
+        self._timeline = Timeline()
+        self._peaks = Peaks(probes.host, probes.devices, own_counters=exact_devices)
+        self._shown_peaks: dict[str, int] = {}
+        self._add_sample(0.0)
+
+    def trace_lines(self, namespace: dict[str, Any], notebook: Notebook) -> None:
+        meter, cell = LineMeter(self._peaks), self.cell
+
+        def lines() -> tuple[LineUse, ...]:
+            meter.leave(None)
+            return line_uses(meter.tallies, cell, notebook, untraced_to_frame_end=not hasattr(sys, "monitoring"))
+
+        try:
+            self._tracer, self._lines = start_tracer(meter, namespace), lines
+        except Refusal as reason:
+            self._notes.append(str(reason))
+
+    def stop_tracing(self) -> None:
+        if tracer := self._tracer:
+            self._tracer = None
+            tracer.stop()
+
+    def sample(self) -> None:
+        self._probes.devices.start_driver()
+        self._peaks.update()
+        if (now := time.perf_counter()) >= self._workers_due:
+            spent = time.thread_time()
+            self._workers = self._probes.workers.read()
+            if self._workers is not None:
+                self._workers_peak = max(self._workers_peak or 0, self._workers)
+            self._workers_due = now + max(_WORKER_INTERVAL, (time.thread_time() - spent) / _WORKER_DUTY)
+        self._add_sample(now - self._clock)
+
+    def snapshot(self) -> Profile:
+        profile = self._profile()
+        return replace(profile, running=True, forecast=forecast(profile))
+
+    def finish(self, *, failed: bool) -> Profile:
+        self.stop_tracing()
+        self._peaks.update()
+        self._add_sample(time.perf_counter() - self._clock)
+        profile, lines = self._profile(), tuple[LineUse, ...]()
+        with contained("Placing peaks on lines"):
+            lines = self._lines()
+        return replace(profile, lines=lines, failed=failed)
+
+    def _add_sample(self, seconds: float) -> None:
+        devices = tuple(self._highest(name, level) for name, level in list(self._peaks.devices.items()))
+        self._timeline.add(Sample(seconds, self._highest("host", self._peaks.host), self._workers or 0, devices))
+
+    def _highest(self, place: str, level: Level) -> int:
+        """A new peak since the last sample is shown even if it has passed."""
+        is_new = level.peak > self._shown_peaks.get(place, 0)
+        self._shown_peaks[place] = level.peak
+        return level.peak if is_new else level.end
+
+    def _profile(self) -> Profile:
+        host, workers = self._peaks.host, self._workers or 0
+        limit = self._probes.limits.tightest(workers)
+        ceiling = host.end + workers + limit.free
+        return Profile(
+            cell=self.cell,
+            started=self._started,
+            seconds=time.perf_counter() - self._clock,
+            host=HostUse(host.start, host.end, host.peak, host.exact, ceiling, limit.name, self._peaks.mapped_growth),
+            workers_peak=self._workers_peak,
+            devices=tuple(
+                DeviceUse(name, at.start, at.end, at.peak, at.exact, self._probes.devices.ceiling(name, at.end))
+                for name, at in list(self._peaks.devices.items())
+            ),
+            timeline=self._timeline.samples,
+            notes=tuple(self._notes),
+        )

@@ -1,0 +1,225 @@
+"""All that nbmem knows of IPython's internals: the namespace, Out, stored tracebacks and running code."""
+
+import re
+import sys
+from collections.abc import Awaitable, Callable, Coroutine, Iterator
+from contextlib import contextmanager, suppress
+from types import FrameType
+from typing import Any, TypeVar
+
+from IPython.core.interactiveshell import ExecutionResult, InteractiveShell
+
+from nbmem.errors import Refusal
+from nbmem.records import Cell
+
+T = TypeVar("T")
+Attempt = Callable[[], Awaitable[BaseException | None]]  # runs code, and gives the error that ended it
+
+_UNDERSCORES = ("_", "__", "___")
+_IPYTHONS_OWN = re.compile(r"_(i+|i?\d+|[iod]h|exit_code)|__\w+__")
+_LAST_ERROR = ("last_type", "last_value", "last_traceback", "last_exc")
+
+
+class Shell:
+    def __init__(self, ipython: InteractiveShell) -> None:
+        self.ipython: Any = ipython
+
+    @property
+    def namespace(self) -> dict[str, Any]:
+        namespace: dict[str, Any] = self.ipython.user_ns
+        return namespace
+
+    @property
+    def is_kernel(self) -> bool:
+        """Whether outputs go to a front end, which can update them, rather than to a terminal."""
+        return getattr(self.ipython, "kernel", None) is not None
+
+    def variables(self) -> dict[str, object]:
+        """The user's own variables."""
+        hidden, displayhook = self.ipython.user_ns_hidden, self.ipython.displayhook
+        return {
+            name: value
+            for name, value in list(self.namespace.items())
+            if isinstance(name, str)
+            and not _IPYTHONS_OWN.fullmatch(name)
+            and not (name in hidden and hidden[name] is value)
+            and not (name in _UNDERSCORES and getattr(displayhook, name) is value)
+        }
+
+    def outputs(self) -> dict[str, object]:
+        """The displayed results that IPython keeps, each under one name."""
+        found = {f"Out[{count}]": value for count, value in self.namespace.get("_oh", {}).items()}
+        known = set(map(id, found.values()))
+        for name in _UNDERSCORES:
+            for value in (getattr(self.ipython.displayhook, name), self.ipython.user_ns_hidden.get(name)):
+                if id(value) not in known:
+                    known.add(id(value))
+                    found.setdefault(name, value)
+        return found
+
+    def drop_output(self, name: str) -> None:
+        """Remove one of `outputs()` from all the places where IPython keeps it."""
+        value = self.outputs().get(name)
+        if value is None:
+            return
+        hidden, displayhook, cache = (
+            self.ipython.user_ns_hidden,
+            self.ipython.displayhook,
+            self.namespace.get("_oh", {}),
+        )
+        for count in [count for count, kept in cache.items() if kept is value]:
+            del cache[count]
+            for names in (self.namespace, hidden):
+                if names.get(f"_{count}") is value:
+                    del names[f"_{count}"]
+        # `_` stops updating unless these three places agree.
+        for names in (self.namespace, hidden, vars(displayhook)):
+            names.update({underscore: "" for underscore in _UNDERSCORES if names.get(underscore) is value})
+        if getattr(self.ipython.last_execution_result, "result", None) is value:
+            self.ipython.last_execution_result.result = None
+
+    def add_magics(self, magics: Any, options: object) -> None:
+        self.ipython.register_magics(magics)
+        self.ipython.configurables.append(options)
+
+    def remove_magics(self, magics: Any, options: object) -> None:
+        manager, configurables = self.ipython.magics_manager, self.ipython.configurables
+        for kind, functions in magics.magics.items():
+            for name in functions:
+                manager.magics[kind].pop(name, None)
+        manager.registry.pop(type(magics).__name__, None)
+        configurables[:] = [one for one in configurables if one is not magics and one is not options]
+
+    def earlier_cells(self) -> list[Cell]:
+        sources = self.ipython.history_manager.input_hist_raw if self.ipython.history_manager else []
+        return [Cell(source, count) for count, source in enumerate(sources) if source]
+
+    def running_cells(self) -> list[FrameType]:
+        """IPython's frame for each cell that is running on this thread; more than one when they nest."""
+        frames, code = [], InteractiveShell.run_cell_async.__code__
+        frame: FrameType | None = sys._getframe()
+        while frame is not None:
+            if frame.f_code is code:
+                frames.append(frame)
+            frame = frame.f_back
+        return frames
+
+    def running_cell(self) -> Cell | None:
+        """The outermost cell that is running on this thread, unless it is a silent one."""
+        frames = self.running_cells()
+        result = frames[-1].f_locals.get("result") if frames else None
+        if result is None or result.info.silent:
+            return None
+        count = result.execution_count if result.info.store_history else None
+        return Cell(result.info.raw_cell, count, getattr(result.info, "cell_id", None))
+
+    @staticmethod
+    def last_error() -> BaseException | None:
+        """The error whose traceback IPython showed last, also from beneath %%capture, %%time or %run."""
+        error: BaseException | None = getattr(sys, "last_value", None)
+        return error
+
+    def forget_last_error(self) -> None:
+        for name in _LAST_ERROR:
+            vars(sys).pop(name, None)
+        self.ipython.InteractiveTB.tb = None
+        if result := self.ipython.last_execution_result:
+            result.error_in_exec = result.error_before_exec = None
+
+    def show_traceback(self, error: BaseException) -> None:
+        try:
+            raise error
+        except BaseException:
+            # Showing an exception group needs it to be the one in hand; this frame is no part of its story.
+            error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next
+            self.ipython.showtraceback((type(error), error, error.__traceback__))
+
+    @property
+    def traceback_was_lost(self) -> bool:
+        """Whether the kernel, just after a failed cell, had no memory left to format its traceback."""
+        return self.is_kernel and not getattr(self.ipython, "_last_traceback", True)
+
+    def awaits(self, source: str) -> bool:
+        return bool(self.ipython.should_run_async(source, transformed_cell=self.ipython.transform_cell(source)))
+
+    async def run(self, source: str, count: int | None = None) -> BaseException | None:
+        """Run source as part of the present cell. Its error is returned, and not shown."""
+        ipython, code = self.ipython, self.ipython.transform_cell(source)
+        filename = ipython.compile.cache(code, count or 0, raw_code=source)
+        statements = ipython.transform_ast(ipython.compile.ast_parse(code, filename=filename)).body
+        # The display hook looks for a final `;` in the latest input, which this is not.
+        interactivity = "none" if code.rstrip().endswith(";") else ipython.ast_node_interactivity
+        result = ExecutionResult(None)
+        with self._withholding(lambda error: True) as withheld, ipython.builtin_trap, ipython.display_trap:
+            await type(ipython).run_ast_nodes(ipython, statements, filename, interactivity, ipython.compile, result)
+        return result.error_in_exec or result.error_before_exec or (withheld.pop() if withheld else None)
+
+    def take_over_cell(
+        self,
+        driver: Callable[[Attempt], Awaitable[BaseException | None]],
+        withhold: Callable[[BaseException], bool],
+    ) -> None:
+        """From `pre_run_cell`: let `driver` run the cell, which then fails with the error that it returns, if any.
+
+        The driver is given the cell's own code to attempt. Errors that `withhold` picks are not shown meanwhile,
+        so that a cell which it mends is a success to every front end and runner.
+        """
+
+        async def run_ast_nodes(*arguments: Any, result: ExecutionResult, **options: Any) -> bool:
+            self.give_back_cell()
+            shown: list[int] = []
+
+            async def attempt() -> BaseException | None:
+                with self._withholding(withhold) as withheld:
+                    await self.ipython.run_ast_nodes(*arguments, result=result, **options)
+                error = result.error_in_exec or result.error_before_exec
+                result.error_in_exec = result.error_before_exec = None
+                if error and not withheld:
+                    shown.append(id(error))
+                return error or (withheld.pop() if withheld else None)
+
+            result.error_in_exec = error = await driver(attempt)
+            if error and id(error) not in shown:
+                self.show_traceback(error)
+            return error is not None
+
+        self.ipython.run_ast_nodes = run_ast_nodes
+
+    def give_back_cell(self) -> None:
+        """Undo `take_over_cell`, which a cell with a syntax error never reaches."""
+        vars(self.ipython).pop("run_ast_nodes", None)
+
+    @contextmanager
+    def _withholding(self, wanted: Callable[[BaseException], bool]) -> Iterator[list[BaseException]]:
+        withheld: list[BaseException] = []
+        show, overridden = self.ipython.showtraceback, "showtraceback" in vars(self.ipython)
+
+        def showtraceback(*arguments: Any, **options: Any) -> None:
+            error = sys.exc_info()[1]
+            if error is not None and wanted(error):
+                withheld.append(error)
+            else:
+                show(*arguments, **options)
+
+        self.ipython.showtraceback = showtraceback
+        try:
+            yield withheld
+        finally:
+            if overridden:
+                self.ipython.showtraceback = show
+            else:
+                with suppress(AttributeError):
+                    del self.ipython.showtraceback
+
+
+def run_to_end(coroutine: Coroutine[Any, Any, T]) -> T:
+    """Finish a coroutine that waits for nothing, as IPython does with a cell that has no `await`."""
+    __tracebackhide__ = True
+    try:
+        coroutine.send(None)
+    except StopIteration as end:
+        value: T = end.value
+    else:
+        coroutine.close()
+        raise Refusal("This code uses `await`; put `%nbmem fix` alone in a cell.")
+    return value

@@ -1,0 +1,53 @@
+"""Walking an exception's chain and frames, and letting go of what they hold."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from types import FrameType, TracebackType
+
+_LONGEST_CHAIN = 50
+_MACHINERY = ("IPython.", "ipykernel.", "nbmem.", "decorator")
+
+
+def chain(error: BaseException) -> list[BaseException]:
+    """The error, then its causes, contexts and group members."""
+    found = [error]
+    for current in found:
+        members = getattr(current, "exceptions", ()) if "ExceptionGroup" in str(type(current).__mro__) else ()
+        for linked in (current.__cause__, current.__context__, *members):
+            if linked is not None and len(found) < _LONGEST_CHAIN and all(linked is not seen for seen in found):
+                found.append(linked)
+    return found
+
+
+def entries(error: BaseException) -> Iterator[TracebackType]:
+    """Its traceback, outermost first, without the frames of IPython and nbmem."""
+    entry = error.__traceback__
+    while entry is not None:
+        if not str(entry.tb_frame.f_globals.get("__name__")).startswith(_MACHINERY):
+            yield entry
+        entry = entry.tb_next
+
+
+def function_frames(error: BaseException) -> list[FrameType]:
+    """The frames of the whole chain that have locals of their own."""
+    frames = {id(entry.tb_frame): entry.tb_frame for linked in chain(error) for entry in entries(linked)}
+    return [frame for frame in frames.values() if frame.f_code.co_name != "<module>"]
+
+
+def frame_locals(error: BaseException) -> dict[str, object]:
+    """Each local of those frames, under a name such as `logits in validate()`."""
+    found: dict[str, object] = {}
+    for frame in function_frames(error):
+        for name, value in list(frame.f_locals.items()):
+            label = f"{name} in {frame.f_code.co_name}()"
+            found[label if found.get(label, value) is value else f"{label} #{len(found)}"] = value
+    return found
+
+
+def clear(error: BaseException) -> None:
+    for frame in function_frames(error):
+        with suppress(RuntimeError):  # it is still running
+            frame.clear()
+            _ = frame.f_locals  # before Python 3.13, only reading it refreshes the copy that also holds the locals
+    for linked in chain(error):
+        linked.__traceback__ = None
