@@ -1,0 +1,1 @@
+"""From an error to its causes: recognise it, capture the evidence once, ask every cause, rank the answers."""

@@ -1,0 +1,63 @@
+"""How each library says that memory ran out."""
+
+from typing import Literal, NamedTuple
+
+from nbmem.records import Resource
+
+Form = Literal["refused", "absurd", "worker-died", "stopped"]
+# What must also be true for an ambiguous text to count.
+Backing = Literal["", "full-host", "full-gpu", "sending-to-worker", "not-importing", "not-compiling"]
+
+
+class Wording(NamedTuple):
+    pattern: str  # searched for in "module.Type: message"
+    resource: Resource | None  # None: a look-alike
+    library: str = ""
+    form: Form = "refused"
+    needs: Backing = ""
+    certain: bool = True
+
+
+# The first that matches decides.
+WORDINGS = (
+    Wording(r"StringDType|Parser stack overflowed|s_push: parser stack", None),
+    Wording(r"exited unexpectedly with exit code|is killed by signal: (?!Killed|Bus error)", None),
+    Wording(r"device-side assert|illegal memory access", None),
+    Wording(r"Tried to allocate more than 1EB", "gpu", "torch", "absurd"),
+    Wording(r"(CUDA|HIP|XPU|MPS backend) out of memory|Allocation on device|Invalid buffer size: \d", "gpu", "torch"),
+    Wording(r"(CUDA|HIP) error: out of memory|cuda runtime error \(2\)|^torch\.[\w.]*OutOfMemoryError", "gpu", "torch"),
+    Wording(r"^cupy[\w.]*(OutOfMemoryError|RuntimeError: cudaErrorMemoryAllocation)", "gpu", "cupy"),
+    Wording(r"CUDA_ERROR_OUT_OF_MEMORY|cudaErrorMemoryAllocation", "gpu"),
+    Wording(r"OOM when allocating tensor[^\n]*(device:CPU|allocator (cpu|mklcpu))", "host", "tensorflow"),
+    Wording(r"OOM when allocating tensor|Dst tensor is not initialized", "gpu", "tensorflow"),
+    Wording(r"(?s)ResourceExhaustedError.*device:GPU.*failed to allocate memory", "gpu", "tensorflow"),
+    Wording(r"(?s)ResourceExhaustedError.*failed to allocate memory", "host", "tensorflow"),
+    Wording(r"Out of memory allocating \d+ bytes", "host", "jax"),
+    Wording(r"(?s)ResourceExhaustedError.*Out of memory while trying", "gpu", "tensorflow"),
+    Wording(r"RESOURCE_EXHAUSTED: [^\n]*(Out of memory|Failed to allocate)", "gpu", "jax"),
+    Wording(r"CUBLAS_STATUS_(ALLOC_FAILED|NOT_INITIALIZED)|valid cuDNN algorithm", "gpu", "torch", needs="full-gpu"),
+    Wording(r"CUDNN_STATUS_(ALLOC_FAILED|INTERNAL_ERROR|NOT_INIT|NOT_SUPPORTED)", "gpu", "torch", needs="full-gpu"),
+    Wording(r"Failed to get convolution algorithm", "gpu", "tensorflow", needs="full-gpu"),
+    Wording(r"is killed by signal: Bus error|bus error encountered in worker", "shared-memory", "torch", "worker-died"),
+    Wording(r"unable to allocate shared memory|unable to (write to|resize) file </torch_", "shared-memory", "torch"),
+    Wording(r"DefaultCPUAllocator: (can't allocate|not enough) memory|Torch: not enough memory", "host", "torch"),
+    Wording(r"posix_memalign\(.*12 vs 0", "host", "torch"),
+    Wording(r"Unable to allocate [^\n]*array with shape", "host", "numpy"),
+    Wording(r"C error: out of memory", "host", "pandas"),
+    Wording(r"ArrowMemoryError", "host", "arrow"),
+    Wording(r"Out of Memory Error: ", "host", "duckdb"),
+    Wording(r"\[Errno 12\]|Cannot allocate memory|\[WinError (8|1455)\]|\(os error (12|1455)\)", "host"),
+    Wording(r"array is too big|Maximum allowed (dimension|size) exceeded", "host", "numpy", "absurd"),
+    Wording(r"Storage size calculation overflowed", "host", "torch", "absurd"),
+    Wording(r"Product space too large to allocate", "host", "pandas", "absurd"),
+    Wording(r"OverflowError: (cannot fit 'int' into an index-sized|byte string is too large)", "host", form="absurd"),
+    Wording(r"is killed by signal: Killed", "host", "torch", "worker-died", certain=False),
+    Wording(r"(?s)TerminatedWorkerError.*SIGKILL", "host", "joblib", "worker-died", certain=False),
+    Wording(r"DataLoader worker \(pid.* exited unexpectedly", "host", "torch", "worker-died", "full-host"),
+    Wording(r"BrokenProcessPool|subprocesses has abruptly died", "host", form="worker-died", needs="full-host"),
+    Wording(r"pickle data was truncated|Broken pipe|\[Errno 22\]", "host", "", "worker-died", "sending-to-worker"),
+    Wording(r"std::bad_alloc", "host", needs="not-importing"),
+    Wording(r"can't start new thread|could not create a primitive|failed to map segment", "host", needs="full-host"),
+    Wording(r"^builtins\.MemoryError: $", "host", needs="not-compiling"),
+    Wording(r"^builtins\.MemoryError|Caught MemoryError in|\nMemoryError\b", "host"),
+)
