@@ -1,0 +1,1 @@
+"""Fixes: plan what one will do, apply it, and take it back."""

@@ -1,0 +1,25 @@
+"""Set a variable, key or attribute of a live object to the value of an expression."""
+
+from nbmem.errors import Refusal
+from nbmem.holders.passive import MISSING, resolve
+from nbmem.repair.workbench import Undo, Workbench, is_light
+
+
+def apply(bench: Workbench, target: str, value: str) -> Undo:
+    namespace = bench.shell.namespace
+    if (old := resolve(target, namespace)) is MISSING:
+        raise Refusal(f"`{target}` is gone since the failure; run the cell again.")
+    kept = [old] if is_light(old) else []
+    del old
+    bench.run(f"{target} = {value}")
+
+    def undo() -> str | None:
+        if not kept:
+            return f"The earlier value of `{target}` was too large to keep."
+        if target.isidentifier():
+            namespace[target] = kept[0]
+        else:
+            exec(f"{target} = _nbmem_value", namespace, {"_nbmem_value": kept[0]})
+        return None
+
+    return undo

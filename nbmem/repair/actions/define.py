@@ -1,0 +1,44 @@
+"""Define an edited function or class again, so that all that already refers to it gets the new code."""
+
+from types import FunctionType
+
+from nbmem.records import Cell
+from nbmem.repair.workbench import Undo, Workbench
+
+_METHODS = (FunctionType, staticmethod, classmethod, property)
+_FUNCTION_PARTS = ("__code__", "__defaults__", "__kwdefaults__")
+
+
+def apply(bench: Workbench, code: str, cell: Cell, name: str) -> Undo:
+    namespace = bench.shell.namespace
+    old = namespace.get(name)
+    bench.run(code, cell)
+    new = namespace[name]
+    if isinstance(old, type) and isinstance(new, type):
+        _point_super_at(old, new)
+        changes = {key: value for key, value in vars(new).items() if isinstance(value, _METHODS)}
+    elif isinstance(old, FunctionType) and isinstance(new, FunctionType) and not (old.__closure__ or new.__closure__):
+        changes = {part: getattr(new, part) for part in _FUNCTION_PARTS}
+    else:
+        return lambda: namespace.update({name: old})  # a decorator stands between the name and the code
+    before = {key: vars(old).get(key) if isinstance(old, type) else getattr(old, key) for key in changes}
+
+    def set_all(values: dict[str, object]) -> None:
+        namespace[name] = old
+        for key, value in values.items():
+            if value is not None or key in _FUNCTION_PARTS:
+                setattr(old, key, value)
+
+    set_all(dict(changes))
+    return lambda: set_all(before)
+
+
+def _point_super_at(old: type, new: type) -> None:
+    """`super()` finds its class in a cell that all the methods share."""
+    for member in vars(new).values():
+        function = getattr(member, "__func__", None) or getattr(member, "fget", None) or member
+        while isinstance(function, FunctionType):
+            if "__class__" in function.__code__.co_freevars and function.__closure__:
+                function.__closure__[function.__code__.co_freevars.index("__class__")].cell_contents = old
+                return
+            function = getattr(function, "__wrapped__", None)

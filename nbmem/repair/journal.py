@@ -1,0 +1,75 @@
+"""Applies fixes, and keeps what is needed to take them back."""
+
+from dataclasses import replace
+
+from nbmem.errors import Refusal
+from nbmem.probes.heap import collect_garbage
+from nbmem.records import Cell, Edit, Fix, Splice
+from nbmem.repair.actions import carry_out
+from nbmem.repair.workbench import Undo, Workbench
+from nbmem.source.notebook import Notebook
+
+
+class Journal:
+    """One `%nbmem fix`, which with `--auto` may be several fixes in a row."""
+
+    def __init__(self, notebook: Notebook) -> None:
+        self.fixes: list[Fix] = []
+        self._notebook = notebook
+        self._undos: list[Undo] = []
+        self._originals: dict[Cell, Cell] = {}  # by the cell as it is now
+
+    @property
+    def edits(self) -> tuple[Edit, ...]:
+        """Each changed cell, from the user's source to the fixed one."""
+        return tuple(_rewritten(original, now.source) for now, original in self._originals.items())
+
+    @property
+    def reverse_edits(self) -> tuple[Edit, ...]:
+        return tuple(_rewritten(now, original.source) for now, original in self._originals.items())
+
+    def apply(self, fix: Fix, cell: Cell, bench: Workbench) -> Cell:
+        """Take every step but the last, and return the failed cell as it now reads. All are taken, or none."""
+        first = len(self._undos)
+        try:
+            for edit in fix.edits:
+                self._undos.append(self._edit(edit))
+            for action in fix.actions:
+                if undo := carry_out(action, bench):
+                    self._undos.append(undo)
+            collect_garbage()
+        except BaseException:
+            self._undo_from(first)
+            raise
+        self.fixes.append(fix)
+        return fix.edited(cell)
+
+    def undo(self) -> list[str]:
+        """Returns a sentence for each thing that could not be restored."""
+        return self._undo_from(0)
+
+    def _edit(self, edit: Edit) -> Undo:
+        old, new = edit.cell, replace(edit.cell, source=edit.source)
+        self._notebook.replace(old, new)
+        self._originals[new] = self._originals.pop(old, old)
+
+        def undo() -> None:
+            if self._notebook.latest(new) == new:
+                self._notebook.replace(new, old)
+            if (original := self._originals.pop(new)) != old:
+                self._originals[old] = original
+
+        return undo
+
+    def _undo_from(self, first: int) -> list[str]:
+        shortfalls = []
+        while len(self._undos) > first:
+            try:
+                shortfalls.append(self._undos.pop()())
+            except Refusal as refusal:
+                shortfalls.append(str(refusal))
+        return [sentence for sentence in shortfalls if sentence]
+
+
+def _rewritten(cell: Cell, source: str) -> Edit:
+    return Edit(cell, (Splice(0, len(cell.source), source),))

@@ -1,0 +1,113 @@
+"""Turns a cause's fix into all the steps that finish the cell, without running anything twice."""
+
+import ast
+from collections.abc import Iterator
+from dataclasses import replace
+
+from nbmem.diagnose.evidence import Evidence
+from nbmem.errors import contained
+from nbmem.records import EFFECTS, Action, Advice, Edit, Finding, Fix
+from nbmem.repair.rewind import Rewind, plan_rewind
+from nbmem.source import excerpts
+from nbmem.source.editing import UnsafeEdit
+from nbmem.source.names import Site
+from nbmem.source.parsing import Function, ParsedCell, first_line, parse
+
+
+class Planner:
+    def __init__(self, evidence: Evidence) -> None:
+        self._site = evidence.site
+        self._rewind: Rewind | None = None
+        with contained("Planning how to resume the cell"):
+            self._rewind = self._site and plan_rewind(evidence, self._site)
+
+    def finding(self, finding: Finding) -> Finding:
+        """The finding with its fixes planned. One that cannot be carried out safely becomes advice."""
+        fixes, advice = [], []
+        for fix in finding.fixes:
+            if planned := self.fix(fix):
+                fixes.append(planned)
+            else:
+                advice.append(Advice(f"{fix.title}.", fix.edits[-1].source if fix.edits else fix.lasting_code))
+        return replace(finding, fixes=tuple(fixes), advice=(*advice, *finding.advice))
+
+    def fix(self, fix: Fix) -> Fix | None:
+        with contained("Planning a fix"):
+            if self._site and self._rewind:
+                try:
+                    return _planned(fix, self._site, self._rewind)
+                except UnsafeEdit:
+                    return None
+        return None
+
+
+def _planned(fix: Fix, site: Site, rewind: Rewind) -> Fix:
+    cell = site.parsed.cell
+    own = next((edit for edit in fix.edits if edit.cell == cell), Edit(cell, ()))
+    edited, resume_at = _parse_edited(own), own.moved(site.parsed.start(site.statement))
+    done = [statement for statement in edited.tree.body if edited.end(statement) <= resume_at]
+    rest = edited.tree.body[len(done) :]
+    definitions = [
+        action
+        for edit in fix.edits
+        for action in _definitions(edit, until=resume_at if edit.cell == cell else len(edit.source))
+    ]
+    inner = [_counterpart(statement, site.parsed, own, edited) for statement in rewind.done_inside]
+    actions = (*definitions, *fix.actions, *rewind.actions)
+    edits = [f"Edit {edit.cell.label}" for edit in fix.edits]
+    resume = f"Resume {cell.label} at line {first_line(rest[0])}" if done or inner else f"Run {cell.label} again"
+    return replace(
+        fix,
+        effect=max(fix.effect, "changes-meaning" if rewind.caveats else fix.effect, key=EFFECTS.index),
+        note=" ".join(filter(None, [fix.note, *rewind.caveats])),
+        actions=actions,
+        steps=(*edits, *(action.description for action in actions), resume),
+        resume=excerpts.without(edited, [*done, *inner]),
+    )
+
+
+def _parse_edited(edit: Edit) -> ParsedCell:
+    if (parsed := parse(replace(edit.cell, source=edit.source))) is None:
+        raise UnsafeEdit("the changed cell does not parse")
+    return parsed
+
+
+def _counterpart(statement: ast.stmt, before: ParsedCell, edit: Edit, after: ParsedCell) -> ast.stmt:
+    """The same statement in the edited cell."""
+    end = edit.moved(before.end(statement))
+    for node in ast.walk(after.tree):
+        if isinstance(node, ast.stmt) and after.end(node) == end and ast.dump(node) == ast.dump(statement):
+            return node
+    raise UnsafeEdit("the fix changes a statement that has already run")
+
+
+def _definitions(edit: Edit, until: int) -> Iterator[Action]:
+    """Run again the edited functions, and the wholly new statements, that come before the place of resuming.
+
+    Any other edited statement only makes Run All work; the cause's own actions see to the live objects.
+    """
+    parsed = _parse_edited(edit)
+    for statement in parsed.tree.body:
+        start, end = parsed.start(statement), parsed.end(statement)
+        if end > until:
+            break
+        if not _is_changed(statement, parsed, edit):
+            continue
+        functions = [node for node in ast.walk(statement) if isinstance(node, Function | ast.Lambda)]
+        changes_code = any(_is_changed(function, parsed, edit) for function in functions)
+        arguments = {"code": excerpts.only(parsed, statement), "cell": parsed.cell}
+        if changes_code and isinstance(statement, Function | ast.ClassDef):
+            yield Action("define", f"Define `{statement.name}` again", {**arguments, "name": statement.name})
+        elif _is_inserted(start, end, edit):
+            yield Action("run", f"Run `{parsed.text(statement).splitlines()[0]}`", arguments)
+        elif changes_code:
+            raise UnsafeEdit("the function cannot be defined again without running the statement around it")
+
+
+def _is_changed(node: ast.stmt | ast.expr, parsed: ParsedCell, edit: Edit) -> bool:
+    return any(first < parsed.end(node) and last > parsed.start(node) for first, last in edit.written)
+
+
+def _is_inserted(start: int, end: int, edit: Edit) -> bool:
+    spans = zip(edit.splices, edit.written, strict=True)
+    return any(splice.start == splice.end and first <= start and end <= last for splice, (first, last) in spans)

@@ -1,0 +1,47 @@
+"""Letting go of the memory that only a traceback or the output cache holds."""
+
+import re
+
+from nbmem import tracebacks
+from nbmem.probes import Probes
+from nbmem.probes.heap import collect_garbage
+from nbmem.shell import Shell
+from nbmem.units import format_bytes
+
+_LOOKS = re.compile(
+    r"""%?(debug|tb|pdb|xmode|nbmem|whos?|who_ls|config|pinfo2?|hist(ory)?)\b(?!\s*=).*
+      | (import|from)\s+(i?pdb|sys|traceback|nbmem|json|pprint)\b.*
+      | .*(\bprint_last\(|\bnbmem\.\w+\().*
+      | !\s*(nvidia-smi|free|top|ps|df)\b.* | \?.* | [\w.]+\?\?? | \#.* | """,
+    re.VERBOSE,
+)
+
+
+def only_looks(source: str) -> bool:
+    """Whether a cell only inspects the last failure, whose frames it may therefore need."""
+    if re.search(r"\.pm\(|post_mortem\(|\bsys\.last_", source[:5000]):
+        return True
+    return len(source) < 5000 and all(_LOOKS.fullmatch(part.strip()) for part in re.split(r"[\n;]", source))
+
+
+def release_frames(error: BaseException, shell: Shell) -> None:
+    tracebacks.clear(error)
+    if shell.last_error() is error:
+        shell.forget_last_error()
+    collect_garbage()
+
+
+def free_hidden(shell: Shell, probes: Probes, before: dict[str, int]) -> str:
+    """Drop the output cache, return all that is unused to the system, and say how much came back since `before`."""
+    for name in list(shell.outputs()):
+        shell.drop_output(name)
+    collect_garbage(empty_device_cache=True)
+    freed = {place: max(0, before.get(place, 0) - now) for place, now in footprint(probes).items()}
+    amounts = [f"{format_bytes(size)} on {'the host' if place == 'host' else place}" for place, size in freed.items()]
+    return f"Dropped stored outputs and tracebacks, and emptied the caches. Freed {', '.join(amounts)}."
+
+
+def footprint(probes: Probes) -> dict[str, int]:
+    """What this process takes from the host and from each device."""
+    devices = {device.name: device.reserved for device in probes.devices.accounts() if device.reserved is not None}
+    return {"host": probes.host.read().resident, **devices}
