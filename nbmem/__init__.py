@@ -1,1 +1,45 @@
-"""Find out why a notebook cell ran out of memory, and get it to finish."""
+"""Find out why a notebook cell ran out of memory, and get it to finish. Start with `%load_ext nbmem`."""
+
+from IPython.core.interactiveshell import InteractiveShell
+
+from nbmem.ipython.extension import Extension
+from nbmem.records import History, Holders, Incident, Profile
+
+__all__ = ["history", "holders", "last_incident", "last_profile"]
+
+_extension: Extension | None = None
+
+
+def last_profile() -> Profile | None:
+    """The profile of the last cell that finished."""
+    return _extension.session.recorder.log.last if _extension else None
+
+
+def last_incident() -> Incident | None:
+    """The last memory failure, with its causes and fixes."""
+    return _extension.session.incident if _extension else None
+
+
+def history() -> History | None:
+    """The profiles of the latest cells, oldest first."""
+    return (_extension.session.recorder.log.history() or None) if _extension else None
+
+
+# As an attribute this hides the subpackage of the same name; `from nbmem.holders import …` still finds that.
+def holders() -> Holders | None:
+    """Who holds memory now, largest first."""
+    return _extension.session.holders() if _extension else None
+
+
+def load_ipython_extension(ipython: InteractiveShell) -> None:
+    global _extension
+    unload_ipython_extension(ipython)
+    _extension = Extension(ipython)
+    _extension.load()
+
+
+def unload_ipython_extension(ipython: InteractiveShell) -> None:
+    global _extension
+    extension, _extension = _extension, None
+    if extension is not None:
+        extension.unload()

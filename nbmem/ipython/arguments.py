@@ -1,0 +1,117 @@
+"""The command lines of the magics. Their help is generated from these parsers."""
+
+import argparse
+import keyword
+import shlex
+from functools import cache
+from typing import NoReturn
+
+from IPython.core.error import UsageError
+
+from nbmem.session import Request
+
+_COMMANDS = {
+    "top": "who holds memory",
+    "history": "cells by peak and by what they kept",
+    "panel": "the dashboard",
+    "why": "the last incident's card again",
+    "fix": "apply a fix and finish the failed cell",
+    "undo": "take back the last fix",
+    "free": "drop stored outputs and tracebacks, and empty the caches",
+    "offload": "move objects from the GPU to the CPU, or from the host to disk",
+    "restore": "move them back",
+    "report": "write one self-contained .html page, or .json",
+}
+
+
+class HelpWanted(Exception):
+    """Its message is the help."""
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        usage = " ".join(self.format_usage().split()[1:]).replace(" [-h]", "")
+        hint = f"`{self.prog} --help`" if self.prog == "%nbmem" else f"`{usage}`"
+        raise UsageError(f"{message[:1].upper()}{message[1:]}. Type {hint}.".replace("\n", " "))
+
+    def print_help(self, file: object = None) -> NoReturn:
+        raise HelpWanted(self.format_help())
+
+
+def parse_command(line: str) -> argparse.Namespace:
+    return _command_parser().parse_args(_split(line))
+
+
+def parse_request(line: str) -> Request:
+    """The options of `%%memprofile`."""
+    options = _profile_parser().parse_args(_split(line))
+    return Request(options.output, options.quiet, options.fix)
+
+
+def split_statement(line: str) -> tuple[Request, str]:
+    """The options of `%memprofile`, and its statement just as it was typed."""
+    options: list[str] = []
+    rest = line.strip()
+    while rest.startswith("-") or options[-1:] in (["-o"], ["-qo"]):
+        if not rest:
+            break
+        option, rest = [*rest.split(maxsplit=1), ""][:2]
+        options.append(option)
+    request = parse_request(" ".join(options))
+    if request.fix:
+        raise UsageError("`--fix` needs a whole cell. Type `%%memprofile --fix` on its first line.")
+    if not rest:
+        raise UsageError(
+            "There is no statement to profile. Type `%memprofile STATEMENT`, or `%%memprofile` atop a cell."
+        )
+    return request, rest
+
+
+def _split(line: str) -> list[str]:
+    try:
+        words = shlex.split(line, posix=False)  # which leaves alone `C:\\dir` and `data["a"]`
+    except ValueError as problem:
+        raise UsageError(f"{problem}. Type `%nbmem --help`.") from None
+    words = words[: next((index for index, word in enumerate(words) if word.startswith("#")), len(words))]
+    return [word[1:-1] if len(word) > 1 and word[0] == word[-1] in "'\"" else word for word in words]
+
+
+def _variable(text: str) -> str:
+    if not text.isidentifier() or keyword.iskeyword(text):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a variable name")
+    return text
+
+
+def _count(text: str) -> int:
+    if not text.isdecimal() or len(text) > 9 or not int(text):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a number from 1 up")
+    return int(text)
+
+
+@cache
+def _profile_parser() -> _Parser:
+    description = "Show the cell's host and GPU memory while it runs, and then its peaks by line."
+    parser = _Parser(prog="%%memprofile", description=description, allow_abbrev=False)
+    parser.add_argument("-o", dest="output", metavar="NAME", type=_variable, help="store the profile in this variable")
+    parser.add_argument("-q", dest="quiet", action="store_true", help="show no profile")
+    parser.add_argument("--fix", action="store_true", help="if memory runs out, apply fixes that keep the results")
+    return parser
+
+
+@cache
+def _command_parser() -> _Parser:
+    description = "With no command: host and GPU memory against the real limits. Options are under `%config NbMem`."
+    parser = _Parser(prog="%nbmem", description=description, allow_abbrev=False)
+    group = parser.add_subparsers(dest="command", metavar="COMMAND", prog="%nbmem")
+    commands = {
+        name: group.add_parser(name, help=text, description=text, allow_abbrev=False)
+        for name, text in _COMMANDS.items()
+    }
+    commands["top"].add_argument("count", metavar="N", nargs="?", type=_count, default=10, help="rows for each place")
+    commands["fix"].add_argument("number", metavar="N", nargs="?", type=_count, help="its number on the card")
+    commands["fix"].add_argument("--dry-run", action="store_true", help="show the change, and apply nothing")
+    commands["fix"].add_argument("--auto", action="store_true", help="go on to the next fix, for at most 3 re-runs")
+    commands["offload"].add_argument("names", metavar="NAME", nargs="+")
+    commands["restore"].add_argument("names", metavar="NAME", nargs="+")
+    commands["report"].add_argument("file", metavar="FILE")
+    return parser

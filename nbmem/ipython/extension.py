@@ -1,0 +1,96 @@
+"""Wires a session into IPython, and takes it out again."""
+
+import os
+import threading
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from IPython.core.interactiveshell import InteractiveShell
+
+from nbmem.diagnose.recognise import suspect
+from nbmem.errors import Refusal, contained
+from nbmem.ipython.magics import NbMemMagics
+from nbmem.ipython.options import NbMem
+from nbmem.ipython.presenter import Presenter
+from nbmem.ipython.transformers import awaiting_fix, comment_out_memprofile, request_of
+from nbmem.session import Mender, Session
+from nbmem.shell import Shell
+from nbmem.source.masking import has_code_besides
+
+
+class Extension:
+    def __init__(self, ipython: InteractiveShell) -> None:
+        self.shell = shell = Shell(ipython)
+        self._owner = os.getpid(), threading.get_ident()
+        self._options = NbMem.configured(ipython)
+        self._presenter = Presenter(shell, self._options)
+        self.session = Session(shell, self._presenter)
+        self._mender = Mender(self.session)
+        self._presenter.attach(self.session, self._mender)
+        self._magics = NbMemMagics(self.session, self._mender, self._presenter)
+        self._events = {"pre_run_cell": self._pre_run_cell, "post_run_cell": self._post_run_cell}
+        self._transformers = [comment_out_memprofile, awaiting_fix(self._fix_awaits)]
+
+    def load(self) -> None:
+        shell, ipython = self.shell, self.shell.ipython
+        self.session.recover()
+        self._apply_options()
+        self._options.observe(self._apply_options)
+        shell.add_magics(self._magics, self._options)
+        ipython.input_transformers_cleanup.extend(self._transformers)
+        for event, callback in self._events.items():
+            ipython.events.register(event, callback)
+        if (cell := shell.running_cell()) and has_code_besides(cell.source, "%load_ext", "%reload_ext", "%config"):
+            with contained("Starting to profile the cell"):
+                self.session.cell_started(cell, None)
+
+    def unload(self) -> None:
+        ipython = self.shell.ipython
+        for event, callback in self._events.items():
+            with suppress(ValueError):
+                ipython.events.unregister(event, callback)
+        cleanup = ipython.input_transformers_cleanup
+        cleanup[:] = [transformer for transformer in cleanup if transformer not in self._transformers]
+        self.shell.remove_magics(self._magics, self._options)
+        self.shell.give_back_cell()
+        self._options.unobserve_all()
+        self.session.close()
+        self._presenter.close()
+
+    def _apply_options(self, change: object = None) -> None:
+        options, session = self._options, self.session
+        session.probes.limits.host_limit = options.host_limit_bytes
+        session.frames.releases = options.release_frames
+        session.mover.folder = options.spill_folder
+        with contained("The guard"):
+            session.recorder.guard.configure(stop=options.guard, record=options.black_box)
+
+    def _pre_run_cell(self, info: Any) -> None:
+        with contained("Starting to profile the cell"):
+            if not self._is_outermost(running=1) or (cell := self.shell.running_cell()) is None:
+                return
+            self.shell.give_back_cell()
+            request = request_of(cell.source)
+            if number := self._mender.claim_expected(cell):
+                self.shell.take_over_cell(lambda _: self._mender.mend_in_place(number, request), lambda _: False)
+                return
+            if request and request.fix:
+                driver = partial(self._mender.run_and_mend, request=request)
+                self.shell.take_over_cell(driver, withhold=lambda error: suspect(error) is not None)
+            self.session.cell_started(cell, request)
+
+    def _post_run_cell(self, result: Any) -> None:
+        with contained("Finishing the cell's profile"):
+            if self._is_outermost(running=0):
+                self.shell.give_back_cell()
+                self.session.cell_finished(result and result.error_in_exec)
+
+    def _is_outermost(self, running: int) -> bool:
+        """Cells nest under %%capture, and forks and ipykernel's subshells inherit the hooks."""
+        return self._owner == (os.getpid(), threading.get_ident()) and len(self.shell.running_cells()) == running
+
+    def _fix_awaits(self) -> bool:
+        with suppress(Refusal):
+            return self.shell.awaits(self._mender.choose(1).resume)
+        return False

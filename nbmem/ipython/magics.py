@@ -1,0 +1,117 @@
+"""`%nbmem` and `%memprofile`."""
+
+import argparse
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+
+from IPython.core.error import UsageError
+from IPython.core.magic import Magics, line_cell_magic, line_magic, magics_class, no_var_expand
+from IPython.display import display
+
+from nbmem.errors import Refusal
+from nbmem.ipython.arguments import HelpWanted, parse_command, parse_request, split_statement
+from nbmem.ipython.presenter import Presenter
+from nbmem.records import Holders
+from nbmem.session import Mender, Session
+from nbmem.shell import run_to_end
+from nbmem.views import write_report
+
+
+@magics_class
+class NbMemMagics(Magics):
+    def __init__(self, session: Session, mender: Mender, presenter: Presenter) -> None:
+        super().__init__(session.shell.ipython)
+        self._session, self._mender, self._presenter = session, mender, presenter
+
+    @line_magic
+    def nbmem(self, line: str) -> None:
+        """Host and GPU memory against the real limits. `%nbmem --help` lists the commands."""
+        __tracebackhide__ = True
+        if error := run_to_end(self._run_command(line)):
+            raise error
+
+    async def awaited(self, line: str) -> None:
+        __tracebackhide__ = True
+        if error := await self._run_command(line):
+            raise error
+
+    @no_var_expand
+    @line_cell_magic
+    def memprofile(self, line: str, cell: str | None = None) -> None:
+        """Show host and GPU memory while code runs, then its peaks by line. `%memprofile --help` has the options."""
+        __tracebackhide__ = True
+        error = None
+        with _usage_errors():
+            request, code = split_statement(line) if cell is None else (parse_request(line), cell)
+            error = run_to_end(self._session.profile_part(code, request))
+        if error:
+            raise error
+
+    async def _run_command(self, line: str) -> BaseException | None:
+        """Returns the error of a cell that a fix did not mend."""
+        with _usage_errors():
+            options = parse_command(line)
+            if options.command == "fix":
+                return await self._fix(options)
+            self._carry_out(options)
+        return None
+
+    def _carry_out(self, options: argparse.Namespace) -> None:
+        session = self._session
+        match options.command:
+            case None:
+                display(session.account())
+            case "top":
+                display(_largest(session.holders(), options.count))
+            case "history":
+                display(session.recorder.log.history())
+            case "panel":
+                self._presenter.show_panel()
+            case "why":
+                if session.incident is None:
+                    raise Refusal("No cell has run out of memory yet; type `%nbmem top` to see what holds memory.")
+                self._presenter.incident_found(session.incident)
+            case "undo":
+                self._presenter.undone(*self._mender.undo())
+            case "free":
+                print(session.free())
+            case "offload":
+                print(session.offload(options.names))
+            case "restore":
+                print(session.restore(options.names))
+            case "report":
+                print(f"Wrote {write_report(session.report(), options.file)}")
+
+    async def _fix(self, options: argparse.Namespace) -> BaseException | None:
+        fix = self._mender.choose(options.number)
+        if options.dry_run:
+            display(fix)
+            return None
+        outer = self._session.recorder.cell
+        error = await self._mender.mend(fix, keep_going=options.auto)
+        if error is None:
+            self._session.announce()
+            self._session.watch_the_rest(outer, "%nbmem")
+        return error
+
+
+@contextmanager
+def _usage_errors() -> Iterator[None]:
+    try:
+        yield
+    except HelpWanted as text:
+        print(text, end="")
+    except Refusal as refusal:
+        raise UsageError(str(refusal)) from None
+
+
+def _largest(holders: Holders, count: int) -> Holders:
+    seen: Counter[str] = Counter()
+    rows = []
+    for row in holders:
+        seen[row.place] += 1
+        if seen[row.place] <= count:
+            rows.append(row)
+    return replace(holders, rows=tuple(rows))

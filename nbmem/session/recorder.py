@@ -1,0 +1,101 @@
+"""Watches one run at a time: profiles it, guards it, and notes what a diagnosis would need."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from nbmem.diagnose.marks import Marks, StepCounter
+from nbmem.errors import contained
+from nbmem.guard import Guard, Stop
+from nbmem.probes import Probes
+from nbmem.profile.history import ProfileLog
+from nbmem.profile.run import Run
+from nbmem.profile.sampler import Sampler
+from nbmem.records import Cell, Profile
+from nbmem.session.listener import Listener, Request
+from nbmem.shell import Shell
+from nbmem.source.notebook import Notebook
+
+
+class Recording(NamedTuple):
+    profile: Profile
+    marks: Marks
+    steps: dict[tuple[str, int], int]
+    stop: Stop | None
+
+
+@dataclass
+class _Active:
+    run: Run
+    marks: Marks
+    request: Request | None
+
+
+class Recorder:
+    def __init__(self, shell: Shell, notebook: Notebook, probes: Probes, listener: Listener) -> None:
+        self._shell, self._notebook, self._probes, self._listener = shell, notebook, probes, listener
+        self.log = ProfileLog()
+        self.guard = Guard(probes.limits)
+        probes.workers.ignored = self.guard.own_pids
+        self._sampler = Sampler()
+        self._steps = StepCounter()
+        self._active: _Active | None = None
+
+    @property
+    def cell(self) -> Cell | None:
+        """The cell that is running."""
+        return self._active.run.cell if self._active else None
+
+    @property
+    def marks(self) -> Marks | None:
+        return self._active.marks if self._active else None
+
+    def start(
+        self, cell: Cell, request: Request | None = None, *, guarded: bool = True, marks: Marks | None = None
+    ) -> None:
+        """With `marks`, the run carries on the cell that they were taken for."""
+        self.abandon()
+        if marks is None:
+            self._steps.reset()
+            marks = Marks(cell.source, self._shell.namespace)
+        run = Run(cell, self._probes, exact_devices=request is not None)
+        self._active = _Active(run, marks, request)
+        with contained("The guard"):
+            self.guard.cell_started(cell, guarded=guarded)
+        with contained("Showing the live view"):
+            self._listener.run_started(run.snapshot, request)
+        self._sampler.start(lambda: self._sample(run))
+        if request is not None:
+            run.trace_lines(self._shell.namespace, self._notebook)
+
+    def finish(self, *, failed: bool) -> Recording | None:
+        active, stop = self._active, self.abandon()
+        if active is None:
+            return None
+        profile = active.run.finish(failed=failed)
+        self.log.add(profile)
+        if active.request and active.request.output:
+            self._shell.namespace[active.request.output] = profile
+        with contained("Showing the profile"):
+            self._listener.run_finished(profile, active.request)
+        return Recording(profile, active.marks, self._steps.steps(), stop)
+
+    def abandon(self) -> Stop | None:
+        """Stop watching, and keep no profile."""
+        active, self._active, stop = self._active, None, None
+        if active is not None:
+            active.run.stop_tracing()
+            with contained("The guard"):
+                stop = self.guard.cell_finished()
+            self._sampler.stop()
+        return stop
+
+    def close(self) -> None:
+        self.abandon()
+        self._sampler.close()
+        self._steps.close()
+        self.guard.close()
+
+    def _sample(self, run: Run) -> None:
+        run.sample()
+        self._steps.attach()  # the cell may have imported torch
+        self._listener.run_progressed(run.snapshot)

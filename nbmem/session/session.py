@@ -1,0 +1,191 @@
+"""From the start of a cell to its profile and, if memory ran out, its incident."""
+
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+from nbmem.diagnose.marks import Marks
+from nbmem.diagnose.recognise import suspect
+from nbmem.errors import Refusal, contained, take_fault_reports
+from nbmem.probes import Probes
+from nbmem.probes.heap import Reserve
+from nbmem.profile.account import take_account
+from nbmem.profile.census import take_census
+from nbmem.records import Account, Cell, Holders, Incident, Report
+from nbmem.repair.moving import Mover
+from nbmem.repair.release import footprint, free_hidden
+from nbmem.session.frame_keeper import FrameKeeper
+from nbmem.session.listener import Listener, Request
+from nbmem.session.recorder import Recorder, Recording
+from nbmem.shell import Shell
+from nbmem.source.masking import has_code_besides, line_of_magic
+from nbmem.source.notebook import Notebook
+
+_FRAMES_NOTE = "The failed frames are released when the next cell starts, unless it only looks (`%debug`, `%tb`)."
+
+
+@dataclass
+class Case:
+    """An incident, while its fixes can still be applied."""
+
+    incident: Incident
+    marks: Marks
+    closed_because: str = ""
+
+
+class Session:
+    def __init__(self, shell: Shell, listener: Listener) -> None:
+        self.shell, self.listener = shell, listener
+        self.probes = Probes()
+        self.notebook = Notebook()
+        self.recorder = Recorder(shell, self.notebook, self.probes, listener)
+        self.mover = Mover(shell, self.probes, listener.progress)
+        self.frames = FrameKeeper(shell, self.mover)
+        self.incident: Incident | None = None
+        self.case: Case | None = None
+        self._reserve = Reserve(self.probes.limits)
+        self._news: list[Callable[[], None]] = []
+        self._reserve.refill()
+        for cell in shell.earlier_cells():
+            self.notebook.add(cell)
+
+    def recover(self) -> None:
+        """Show why this notebook's previous kernel died, if it did."""
+        with contained("Reading the black box"):
+            if incident := self.recorder.guard.recover():
+                self.incident = incident
+                self.listener.incident_found(incident)
+
+    def cell_started(self, cell: Cell, request: Request | None) -> None:
+        self.tell(self.frames.cell_started(cell))
+        self._reserve.refill()
+        if self.case and _same_cell(cell, self.case.incident.cell):
+            self.case.closed_because = f"{self.case.incident.cell.label} has run again since it failed"
+        self.notebook.add(cell)
+        self.recorder.start(cell, request)
+
+    def cell_finished(self, error: BaseException | None) -> None:
+        if error is not None and self.shell.traceback_was_lost and suspect(error):
+            self._reserve.release()
+            self.shell.show_traceback(error)
+        self.conclude(error or self.frames.new_error())
+        self.tell(self.frames.cell_finished())
+        self.announce()
+
+    async def profile_part(self, code: str, request: Request) -> BaseException | None:
+        """`%memprofile`: give one statement of the running cell a profile of its own."""
+        outer, marks = self.recorder.cell, self.recorder.marks
+        if outer and has_code_besides(outer.source, "%memprofile"):
+            self.recorder.finish(failed=False)
+        if outer and (line := line_of_magic(outer.source, "%memprofile", code)):
+            cell, code = outer, "#\n" * (line - 1) + code
+            self.notebook.add_excerpt(code, cell)
+        else:
+            self.notebook.add(cell := Cell(code))
+        self.recorder.start(cell, request, marks=marks)
+        error = await self.shell.run(code, cell.count)
+        self.conclude(error)
+        if error is None:
+            self.watch_the_rest(outer, "%memprofile", marks)
+        return error
+
+    def watch_the_rest(self, outer: Cell | None, magic: str, marks: Marks | None = None) -> None:
+        """After a magic that made a run of its own, go on watching its cell, if there is more to that."""
+        if outer and has_code_besides(outer.source, magic):
+            self.notebook.add(outer)
+            self.recorder.start(outer, marks=marks)
+
+    def conclude(self, error: BaseException | None) -> Incident | None:
+        """End the run. If memory ended it, the incident is returned, and queued for `announce`."""
+        if isinstance(error, MemoryError):
+            self._reserve.release()
+        recording = self.recorder.finish(failed=error is not None)
+        if error is None or recording is None:
+            return None
+        incident = None
+        with contained("Diagnosing the error"):
+            if recording.stop or suspect(error):
+                incident = self._diagnose(error, recording)
+            if incident is None:
+                self.frames.note_other_error(error, recording.profile.cell)
+        return incident
+
+    def _diagnose(self, error: BaseException, recording: Recording) -> Incident | None:
+        self._reserve.release()
+        # Imported here to keep loading fast.
+        from nbmem.diagnose.capture import Circumstances, capture
+        from nbmem.diagnose.findings import collect_facts
+        from nbmem.repair.diagnosis import explain
+
+        profile, marks, steps, stop = recording
+        run = Circumstances(profile, marks, steps, self.frames.earlier_error, stop)
+        if (live := capture(error, run, self.shell, self.notebook, self.probes)) is None:
+            return None
+        self.frames.note_memory_error(error)
+        holds_memory = self.frames.releases and any("frame" in row.origins for row in live.evidence.holders)
+        self.incident = incident = explain(collect_facts(live), (_FRAMES_NOTE,) if holds_memory else ())
+        self.case = Case(incident, marks)
+        self.queue(partial(self.listener.incident_found, incident))
+        return incident
+
+    def queue(self, news: Callable[[], None], *, first: bool = False) -> None:
+        """News waits for the end of the cell, so that it comes after the traceback."""
+        self._news.insert(0 if first else len(self._news), news)
+
+    def withdraw_news(self) -> None:
+        self._news.clear()
+
+    def announce(self) -> None:
+        news, self._news = self._news, []
+        for item in news:
+            with contained("Showing the card"):
+                item()
+        self.tell([*self.recorder.guard.take_notices(), *take_fault_reports()])
+
+    def tell(self, notices: Sequence[str]) -> None:
+        for notice in notices:
+            self.listener.notice(notice)
+
+    def holders(self) -> Holders:
+        return take_census(self.shell, self.notebook.cells)
+
+    def account(self) -> Account:
+        return take_account(self.probes, self.holders())
+
+    def report(self) -> Report:
+        holders = self.holders()
+        return Report(
+            time.time(), take_account(self.probes, holders), holders, self.recorder.log.history(), self.incident
+        )
+
+    def free(self) -> str:
+        self.require_turn()
+        before = footprint(self.probes)
+        self.tell(self.frames.release(self.shell.last_error()))
+        return free_hidden(self.shell, self.probes, before)
+
+    def offload(self, names: Sequence[str]) -> str:
+        self.require_turn()
+        self.tell(self.frames.release())
+        return self.mover.offload(names)
+
+    def restore(self, names: Sequence[str]) -> str:
+        self.require_turn()
+        self.tell(self.frames.release())
+        return self.mover.restore(names)
+
+    def require_turn(self) -> None:
+        """A click can arrive on another thread, or while a cell awaits."""
+        if self.recorder.cell is not None and not self.shell.running_cells():
+            raise Refusal("A cell is running; try again when it has finished.")
+
+    def close(self) -> None:
+        self.recorder.close()
+        self.mover.close()
+        self._reserve.release()
+        self.probes.close()
+
+
+def _same_cell(one: Cell, other: Cell) -> bool:
+    return one.id == other.id if one.id and other.id else one.source == other.source
