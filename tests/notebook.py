@@ -1,0 +1,63 @@
+"""A notebook's worth of cells, on a kernel that outlives the test."""
+
+_CLEAN = """\
+import sys
+if "nbmem" in sys.modules:
+    get_ipython().extension_manager.unload_extension("nbmem")
+    get_ipython().config.pop("NbMem", None)
+if "matplotlib.pyplot" in sys.modules:
+    sys.modules["matplotlib.pyplot"].close("all")
+for name in ("last_type", "last_value", "last_traceback", "last_exc"):
+    vars(sys).pop(name, None)
+get_ipython().InteractiveTB.tb = None
+get_ipython().reset(new_session=True)
+__import__("gc").collect()
+__import__("ctypes").CDLL(None).malloc_trim(0)
+"""
+_LAST_FIXED = "[cell.source for cell in __import__('nbmem')._extension.session.notebook.cells if cell.id in {ids!r}]"
+
+
+class Notebook:
+    def __init__(self, kernel, nbmem):
+        self.kernel, self._ids = kernel, []
+        self.value, self.record, self.limit = kernel.value, kernel.record, kernel.limit
+        if not kernel.manager.is_alive():
+            kernel.restart()
+        kernel.limit(None)
+        assert kernel.run(_CLEAN, silent=True).error is None
+        if nbmem:
+            kernel.ok("%load_ext nbmem")
+
+    def run(self, source):
+        """Run a cell that may fail. Source that starts with a newline is dedented."""
+        return self.kernel.run(source, self._new_id())
+
+    def ok(self, *cells):
+        for source in cells:
+            reply = self.run(source)
+            assert reply.error is None, f"{reply.error}\n{reply.text}"
+        return reply
+
+    def fail(self, source):
+        """Run a cell that must run out of memory, and return its incident as a dict."""
+        return self.kernel.fail(source, self._new_id())
+
+    def finding(self, source):
+        """The first finding for a cell that must run out of memory."""
+        return self.fail(source)["findings"][0]
+
+    def causes(self, source):
+        return [finding["cause"] for finding in self.fail(source)["findings"]]
+
+    def fix(self, options=""):
+        """Apply a fix that must finish the cell."""
+        return self.kernel.ok(f"%nbmem fix {options}")
+
+    @property
+    def sources(self):
+        """The cells that this test ran, as they read after its fixes: `plain.ok(*notebook.sources)` is Run All."""
+        return self.value(_LAST_FIXED.format(ids=self._ids))
+
+    def _new_id(self):
+        self._ids.append(f"cell-{len(self._ids)}")
+        return self._ids[-1]
