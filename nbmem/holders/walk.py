@@ -213,9 +213,10 @@ class Walk:
             self._graph.unswept |= len(found) == most
             sample.node.children += tuple(found)
             if shared:
-                known = list(filter(None, map(self._nodes.get, map(id, chunk))))
+                ids = set(map(id, chunk))
+                known = list(filter(None, map(self._nodes.get, ids)))
                 sample.members.update(known)
-                occurrences += len(known)
+                occurrences += len(known) + len(chunk) - len(ids)
             chunk.clear()
             self._explore([frontier])
             yield True
