@@ -1,15 +1,16 @@
 """Raises an exception in the user's code, and nowhere else."""
 
-import ctypes
 import opcode
 import sys
 import threading
 import time
+import weakref
 from collections.abc import Callable
 from types import FrameType
 
 from nbmem.guard.frames import is_notebook_frame, runs_user_code
 from nbmem.guard.stops import MemoryStop
+from nbmem.guard.threads import CellThreads
 
 _PATIENCE_SECONDS = 5
 
@@ -20,11 +21,11 @@ class Brake:
     def __init__(self, explain: Callable[[], str]) -> None:
         self._explain = explain
         self._thread = threading.get_ident()
-        self._older_threads = set(sys._current_frames())
-        self._threads_stopped_at = 0.0
+        self._threads = CellThreads()
         self._engaged = False
         self._raised_at: float | None = None
-        self.has_raised = False
+        self._last_raised: weakref.ref[MemoryStop] | None = None
+        self.has_acted = False
         self.may_hang = False  # workers were ended, and a pool's clean-up may wait for them for ever
         self.postponed: BaseException | None = None
 
@@ -32,7 +33,7 @@ class Brake:
         """From now on the cell must not go on, whatever it catches."""
         self._engaged = True
         if already_raising:
-            self._raised_at, self.has_raised = time.monotonic(), True
+            self._raised_at, self.has_acted = time.monotonic(), True
             self._wait_for_user_code()
 
     def postpone(self, exception: BaseException) -> None:
@@ -40,20 +41,34 @@ class Brake:
         self._wait_for_user_code()
 
     def release(self) -> None:
-        self._engaged, self.postponed = False, None
+        self._engaged, self.postponed, self._last_raised = False, None, None
         if sys.getprofile() == self._on_event:
             sys.setprofile(None)
 
-    def apply(self, frame: FrameType | None) -> BaseException | None:
-        """What a signal handler should raise into `frame`, if anything."""
+    def stop_threads(self) -> None:
         if self._engaged:
-            self._stop_other_threads()
+            self.has_acted |= self._threads.stop()
+
+    def may_raise_in(self, frame: FrameType | None) -> bool:
+        """Whether a signal handler that interrupted `frame` should raise `take_due()`."""
         if threading.get_ident() != self._thread or not (self._engaged or self.postponed):
-            return None
+            return False
         in_user_code = runs_user_code(frame)
         if in_user_code or sys.exc_info()[1] is None:
             self._wait_for_user_code()
-        return self._take_due() if in_user_code else None
+        return in_user_code and self._is_due
+
+    def take_due(self) -> BaseException:
+        if (postponed := self.postponed) is not None:
+            self.postponed = None
+            if not self._engaged:
+                self.release()
+            return postponed
+        self._raised_at, self.has_acted = time.monotonic(), True
+        stop = MemoryStop(self._explain())
+        # Python removes a profile hook that raises. If a bare `except:` drops the stop, this puts the hook back.
+        self._last_raised = weakref.ref(stop, lambda _: self._wait_for_user_code())
+        return stop
 
     @property
     def is_cleaning_up(self) -> bool:
@@ -62,14 +77,9 @@ class Brake:
             return False
         return not self.may_hang or time.monotonic() - self._raised_at < _PATIENCE_SECONDS
 
-    def _take_due(self) -> BaseException | None:
-        due, self.postponed = self.postponed, None
-        if due is None and self._engaged and not self.is_cleaning_up:
-            self._raised_at, self.has_raised = time.monotonic(), True
-            return MemoryStop(self._explain())
-        if not self._engaged:
-            self.release()
-        return due
+    @property
+    def _is_due(self) -> bool:
+        return self.postponed is not None or (self._engaged and not self.is_cleaning_up)
 
     def _wait_for_user_code(self) -> None:
         if sys.getprofile() is None and threading.get_ident() == self._thread:
@@ -78,21 +88,10 @@ class Brake:
     def _on_event(self, frame: FrameType, event: str, _: object) -> None:
         if is_notebook_frame(frame):
             goes_on = event in ("call", "c_call") or (event == "return" and _is_returning(frame))
-            if goes_on and (due := self._take_due()):
-                raise due
+            if goes_on and self._is_due:
+                raise self.take_due()
         elif event == "call" and frame.f_code.co_name == "showtraceback":
             sys.setprofile(None)  # the cell has failed, and the hook would only slow its traceback down
-
-    def _stop_other_threads(self) -> None:
-        """A thread that the cell started would go on growing after it. In a subshell, the cell is a thread too."""
-        if time.monotonic() - self._threads_stopped_at < 0.05:
-            return
-        self._threads_stopped_at = time.monotonic()
-        for thread, frame in sys._current_frames().items():
-            is_the_cells = thread == self._thread or thread not in self._older_threads
-            if is_the_cells and thread != threading.get_ident() and runs_user_code(frame):
-                self.has_raised = True
-                ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(thread), ctypes.py_object(MemoryStop))
 
 
 def _is_returning(frame: FrameType) -> bool:

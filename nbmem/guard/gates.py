@@ -14,7 +14,6 @@ import ctypes
 import mmap
 import os
 import sys
-from collections.abc import Callable
 from typing import Literal
 
 # ctypes leaves a callback's result undefined when it raises, so only one unlikely value refuses.
@@ -53,7 +52,25 @@ def _x86_64(settings: int, size_argument: SizeArgument) -> list[str]:
     ]
 
 
-_ASSEMBLERS: dict[str, Callable[[int, SizeArgument], list[str]]] = {"x86_64": _x86_64}
+def _aarch64(settings: int, size_argument: SizeArgument) -> list[str]:
+    return [
+        "49030058",  # ldr x9, settings
+        {1: "ea0301aa", 2: "ea0302aa"}[size_argument],  # mov x10, x1 or x2
+        "2b0140f9 5f010beb 62000054",  # ldr x11, [x9]; cmp x10, x11; b.hs large
+        "300540f9 00021fd6",  # allow: ldr x16, [x9, 8]; br x16
+        "fd7bbca9 e00701a9",  # large: stp x29, x30, [sp, -64]!; stp x0, x1, [sp, 16]
+        "e22702a9 ea1b00f9",  # stp x2, x9, [sp, 32]; str x10, [sp, 48]
+        "300940f9 00023fd6 800000b4",  # ldr x16, [x9, 16]; blr x16; cbz x0, asked
+        "e98342a9 300d40f9 00023fd6",  # ldp x9, x0, [sp, 40]; ldr x16, [x9, 24]; blr x16
+        "ea03002a e00741a9",  # asked: mov w10, w0; ldp x0, x1, [sp, 16]
+        "e22742a9 fd7bc4a8",  # ldp x2, x9, [sp, 32]; ldp x29, x30, [sp], 64
+        "8b6a8a52 5f010b6b c1fdff54",  # mov w11, REFUSE; cmp w10, w11; b.ne allow
+        "201140f9 c0035fd6",  # ldr x0, [x9, 32]; ret
+        settings.to_bytes(8, "little").hex(),  # settings:
+    ]
+
+
+_ASSEMBLERS = {"x86_64": _x86_64, "aarch64": _aarch64}
 
 
 def gates_work_here() -> bool:

@@ -9,6 +9,7 @@ from types import FrameType
 
 import psutil
 
+from nbmem.errors import contained
 from nbmem.guard.black_box import BlackBox, left_behind, notebook_keys
 from nbmem.guard.brake import Brake
 from nbmem.guard.footprint import held_by_kernel
@@ -105,6 +106,7 @@ class Guard:
         self._board.cell = 0
         clamp.lift(self._board, os.getpid())
         gatekeeper.disarm()
+        run.brake.stop_threads()
         run.brake.release()
         self._stop = self._outcome(run)
         self._run = None
@@ -167,24 +169,28 @@ class Guard:
             self._board.wants_signal = True
 
     def _on_signal(self, _: int, frame: FrameType | None) -> None:
+        if (brake := self._answer_signal(frame)) and brake.may_raise_in(frame):
+            raise brake.take_due()
+
+    def _answer_signal(self, frame: FrameType | None) -> Brake | None:
         run, board = self._run, self._board
         if run is None or board.cell != run.serial or not (board.stopped_cell == run.serial or board.wants_signal):
-            return self._signal.pass_on(frame)
+            self._signal.pass_on(frame)
+            return None
         board.answers += 1
         # The C call has returned, and a traceback needs memory. Threads that a clean-up waits for stay clamped.
         if not (runs_user_code(frame) and run.brake.is_cleaning_up):
             clamp.lift(board, os.getpid())
-        if board.stopped_cell == run.serial:
-            self._loader_signals.wrap()
-            run.brake.may_hang = board.ended_count > 0
-            run.brake.engage()
-        due = run.brake.apply(frame)
-        if board.wants_signal and run.brake.postponed is None:
-            board.wants_signal = False
-            self._arm(run)
-        if due:
-            raise due
-        return None
+        with contained("Stopping the cell"):
+            if board.stopped_cell == run.serial:
+                run.brake.engage()
+                run.brake.may_hang = board.ended_count > 0
+                run.brake.stop_threads()
+                self._loader_signals.wrap()
+            if board.wants_signal and run.brake.postponed is None:
+                board.wants_signal = False
+                self._arm(run)
+        return run.brake
 
     def _explain(self) -> str:
         return self._ordered_stop().message
@@ -199,7 +205,7 @@ class Guard:
     def _outcome(self, run: _Run) -> Stop | None:
         board = self._board
         if board.stopped_cell == run.serial:
-            if run.brake.has_raised or board.ended_count or board.clamp:
+            if run.brake.has_acted or board.ended_count or board.clamp:
                 return self._ordered_stop()
             used, total = format_bytes(board.limit_used), format_bytes(board.limit_total)
             self._notify(f"The cell finished with memory nearly full: {used} of {total}.")

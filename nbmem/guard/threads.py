@@ -1,0 +1,74 @@
+"""Stops the threads that work for a cell. Left alone, they would go on growing after it."""
+
+import ctypes
+import queue
+import sys
+import threading
+import time
+from contextlib import suppress
+from types import FrameType
+from typing import Any
+
+from nbmem.guard.frames import runs_user_code
+from nbmem.guard.monitor.files import read
+from nbmem.guard.stops import MemoryStop
+
+_ROUND_SECONDS = 0.015
+_GROWING_FAULTS = 200  # page faults in one round
+
+
+class CellThreads:
+    """The threads that the cell started, and older ones that are seen to be taking memory."""
+
+    def __init__(self) -> None:
+        # In a subshell the cell itself runs on a thread that no signal reaches.
+        self._bystanders = set(sys._current_frames()) - {threading.get_ident()}
+        self._faults: dict[int, int] = {}
+        self._stopped_at = 0.0
+
+    def stop(self) -> bool:
+        """One round, which may have to be repeated. Returns whether any work was cut short."""
+        if time.monotonic() - self._stopped_at < _ROUND_SECONDS:
+            return False
+        self._stopped_at, acted = time.monotonic(), False
+        self._find_growing_bystanders()
+        for thread, frame in sys._current_frames().items():
+            if thread in self._bystanders or thread == threading.get_ident():
+                continue
+            acted |= _cancel_queued_tasks(frame)
+            if runs_user_code(frame):
+                ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(thread), ctypes.py_object(MemoryStop))
+                acted = True
+        return acted
+
+    def _find_growing_bystanders(self) -> None:
+        for thread in threading.enumerate():
+            if thread.ident in self._bystanders:
+                fields = read(f"/proc/self/task/{thread.native_id}/stat").rpartition(b")")[2].split()
+                faults = int(fields[7]) if fields else 0
+                if faults - self._faults.get(thread.ident, faults) > _GROWING_FAULTS:
+                    self._bystanders.remove(thread.ident)
+                self._faults[thread.ident] = faults
+
+
+def _cancel_queued_tasks(frame: FrameType | None) -> bool:
+    """A ThreadPoolExecutor's worker survives any exception, and takes the next task."""
+    while frame is not None:
+        if frame.f_code.co_name == "_worker" and frame.f_globals.get("__name__") == "concurrent.futures.thread":
+            return _drain(frame.f_locals.get("work_queue", queue.SimpleQueue()))
+        frame = frame.f_back
+    return False
+
+
+def _drain(tasks: "queue.SimpleQueue[Any]") -> bool:
+    taken = []
+    with suppress(queue.Empty):
+        while True:
+            taken.append(tasks.get_nowait())
+    cancelled = [task for task in taken if task is not None and task.future.cancel()]
+    for task in taken:
+        if task is None:
+            tasks.put(None)  # the order to shut down
+    for task in cancelled:
+        task.future.set_running_or_notify_cancel()  # wakes whoever waits in `wait` or `as_completed`
+    return bool(cancelled)
