@@ -34,6 +34,18 @@ class Shell:
         """Whether outputs go to a front end, which can update them, rather than to a terminal."""
         return getattr(self.ipython, "kernel", None) is not None
 
+    @property
+    def request(self) -> dict[str, Any]:
+        """The front end's message that the kernel is handling; empty in a terminal."""
+        message: dict[str, Any] | None = getattr(self.ipython, "parent_header", None)
+        return message or {}
+
+    @property
+    def is_attended(self) -> bool:
+        """Whether a person could watch and click. Runners such as nbclient take no input and name no cell."""
+        message = self.request
+        return bool(message) and (message["content"].get("allow_stdin", True) or "cellId" in message["metadata"])
+
     def variables(self) -> dict[str, object]:
         """The user's own variables."""
         hidden, displayhook = self.ipython.user_ns_hidden, self.ipython.displayhook
