@@ -25,6 +25,7 @@ class Mender:
         self._lock = threading.Lock()
         self._journal: Journal | None = None
         self._expected: tuple[Cell, int] | None = None
+        self._expected_for: Incident | None = None
 
     @property
     def can_undo(self) -> bool:
@@ -60,20 +61,26 @@ class Mender:
 
     def expect_in_place(self, number: int) -> Cell:
         """The front end is about to edit the cells and run the failed one, which is returned as it will read."""
-        fix, cell = self.choose(number), self._open_case().incident.cell
-        self._expected = fix.edited(cell), number
+        fix, incident = self.choose(number), self._open_case().incident
+        self._expected, self._expected_for = (fix.edited(incident.cell), number), incident
         return self._expected[0]
+
+    def expect_nothing(self) -> None:
+        self._expected = None
 
     def claim_expected(self, cell: Cell) -> int | None:
         """The number of the fix that the execution now starting is meant to apply, if any."""
-        expected, self._expected = self._expected, None
-        matches = expected is not None and (expected[0].id, expected[0].source) == (cell.id, cell.source)
-        return expected[1] if expected and matches else None
+        if self._expected is None or self._expected[0].id != cell.id:
+            return None  # cells that were already waiting their turn come first
+        (expected, number), self._expected = self._expected, None
+        return number if expected.source == cell.source else None
 
     async def mend_in_place(self, number: int, request: Request | None) -> BaseException | None:
         """Stands in for the cell's own code, so that the statements that already ran do not run again."""
         try:
             with self._turn():
+                if self._open_case().incident is not self._expected_for:
+                    raise Refusal("Another cell has run out of memory since; run this one again for a fresh diagnosis.")
                 self._session.tell(self._session.frames.release())
                 return await self._mend(self.choose(number), False, request, True)
         except Refusal as refusal:
