@@ -6,6 +6,8 @@ from collections.abc import Callable
 
 from IPython.display import DisplayHandle, display
 
+from nbmem.ipython.bridge import Bridge
+from nbmem.ipython.cards import Cards
 from nbmem.ipython.options import NbMem
 from nbmem.records import Edit, Incident, Outcome, Profile
 from nbmem.session import Mender, Request, Session
@@ -23,6 +25,11 @@ class Presenter:
 
     def attach(self, session: Session, mender: Mender) -> None:
         self._session, self._mender = session, mender
+        self._bridge = Bridge(self._shell)
+        self._cards = Cards(session, mender, self._bridge)
+
+    def cell_ended(self) -> None:
+        self._cards.retire_outdated()
 
     def run_started(self, snapshot: Callable[[], Profile], request: Request | None) -> None:
         self._live = None
@@ -45,13 +52,13 @@ class Presenter:
             print(summary_line(profile))
 
     def incident_found(self, incident: Incident) -> None:
-        display(incident)
+        self._cards.show_incident(incident)
 
     def fix_ended(self, outcome: Outcome) -> None:
-        display(outcome)
+        self._cards.show_outcome(outcome)
 
     def undone(self, message: str, edits: tuple[Edit, ...]) -> None:
-        print(message)
+        self._cards.show_undone(message, edits)
 
     def progress(self, task: str, done: int, total: int) -> None:
         print(f"\r{task}: {done / max(total, 1):.0%}", end="\n" if done >= total else "", flush=True)
@@ -63,4 +70,6 @@ class Presenter:
         display(self._session.report())
 
     def close(self) -> None:
+        self._cards.close()
+        self._bridge.close()
         self._live = None

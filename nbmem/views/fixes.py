@@ -26,7 +26,7 @@ def fix_row(number: int, fix: Fix, *, preview: bool = True) -> Piece:
         f"{number:<2} {title.text}  ({promise.text})",
         f"{tag('span', 'ordinal', str(number))}<div>{title.html} {tag('span', 'aside', promise.html)}</div>",
     )
-    details = folded("Show change" if fix.edits else "Show steps", _change(fix)) if preview else NOTHING
+    details = folded(preview_title(fix), change_preview(fix)) if preview else NOTHING
     # Plain text cannot fold, so it spells out the steps of the default fix only.
     steps = Piece("\n".join(f"- {sentence(step).text}" for step in _steps(fix))) if number == 1 else NOTHING
     return standalone(block("row", stack(top, indented(stack(remark(fix.note), steps), 3), details)))
@@ -34,7 +34,7 @@ def fix_row(number: int, fix: Fix, *, preview: bool = True) -> Piece:
 
 def fix_view(fix: Fix) -> Piece:
     """All that applying a fix would do."""
-    return stack(headline(fix.title), block("small", _promise(fix)), remark(fix.note), _change(fix))
+    return stack(headline(fix.title), block("small", _promise(fix)), remark(fix.note), change_preview(fix))
 
 
 def lasting(fix: Fix) -> Piece:
@@ -54,6 +54,10 @@ def _steps(fix: Fix) -> tuple[str, ...]:
     return fix.steps or tuple(action.description for action in fix.actions)
 
 
-def _change(fix: Fix) -> Piece:
+def preview_title(fix: Fix) -> str:
+    return "Show change" if fix.edits else "Show steps"
+
+
+def change_preview(fix: Fix) -> Piece:
     steps = stack(paragraph("Applying it will:"), numbered(_steps(fix))) if _steps(fix) else NOTHING
     return stack(steps, *(stack(GAP, diff(edit)) for edit in fix.edits), lasting(fix))

@@ -1,5 +1,7 @@
 """What came of a fix."""
 
+from collections.abc import Sequence
+
 from nbmem.records import Edit, Fix, Outcome
 from nbmem.units import format_bytes
 from nbmem.views.blocks import command, headline, notes, paragraph, remark
@@ -10,17 +12,32 @@ from nbmem.views.wording import format_estimate, format_peak
 
 
 def outcome_view(outcome: Outcome) -> Piece:
+    body = stack(outcome_body(outcome), command("To go back: `%nbmem undo`") if outcome.fixes else NOTHING)
+    return block("card finished" if outcome.finished else "card failed", body)
+
+
+def outcome_body(outcome: Outcome) -> Piece:
+    """The card without its border and its last line, for where a button takes their place."""
     title, reason = _finished(outcome) if outcome.finished else _unfinished(outcome)
-    body = stack(
+    return stack(
         headline(title),
         remark(reason),
         *map(_applied, outcome.fixes),
         *map(lasting, outcome.fixes if outcome.finished else ()),
         _edits(outcome),
         notes(outcome.notes),
-        command("To go back: `%nbmem undo`") if outcome.fixes else NOTHING,
     )
-    return block("card finished" if outcome.finished else "card failed", body)
+
+
+def undone_view(message: str, edits: Sequence[Edit], *, in_place: bool, refusal: str = "") -> Piece:
+    """What `%nbmem undo` took back. `refusal` is why the front end left the cells as they were."""
+    body = [block("", sentence(message)), paragraph(refusal, "warning")]
+    if in_place:
+        body.append(paragraph(f"The earlier source is back in {', '.join(e.cell.label for e in edits)}.", "quiet"))
+    else:
+        for edit in edits:
+            body += [paragraph(f"Before the fix, {edit.cell.label} read:"), listing(edit.source)]
+    return block("card", stack(*body))
 
 
 def _peak_of(outcome: Outcome) -> str:

@@ -1,0 +1,168 @@
+"""The cards of a failure, its fix and the undoing of that, and what their buttons do."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
+
+from nbmem.errors import Refusal
+from nbmem.ipython.bridge import Bridge
+from nbmem.ipython.stage import Stage
+from nbmem.records import Cell, Edit, Fix, Incident, Outcome
+from nbmem.session import Mender, Session
+from nbmem.shell import run_to_end
+from nbmem.views.card import card_view
+from nbmem.views.code import listing
+from nbmem.views.markup import NOTHING
+from nbmem.views.outcomes import outcome_body, outcome_view, undone_view
+
+Warn = Callable[[str], None]
+
+
+class _Shown(NamedTuple):
+    stage: Stage
+    key: object
+
+
+class Cards:
+    """Only the latest failure and the latest outcome have buttons, so widgets never pile up."""
+
+    def __init__(self, session: Session, mender: Mender, bridge: Bridge) -> None:
+        self._session, self._shell, self._mender, self._bridge = session, session.shell, mender, bridge
+        self._incident: _Shown | None = None
+        self._outcome: _Shown | None = None
+        self._clicked: Stage | None = None  # a click has no cell, so its cards go beneath the button
+
+    def show_incident(self, incident: Incident) -> None:
+        shown, earlier = self._new_place(), self._incident
+        is_open = self._open_incident() is incident and bool(incident.fixes)
+        build = (lambda widgets: widgets.incident_card(incident, partial(self._apply, shown))) if is_open else None
+        shown.stage.put(shown.key, card_view(incident), build)
+        self._incident = shown if is_open else None
+        _settle(earlier)
+
+    def show_outcome(self, outcome: Outcome) -> None:
+        shown, earlier = self._new_place(), self._outcome
+        self._outcome = shown
+        self._draw_outcome(shown, outcome)
+        _settle(earlier)
+        if outcome.edits and not outcome.in_place:
+            self._land(outcome.edits, partial(self._outcome_landed, shown, outcome))
+
+    def show_undone(self, message: str, edits: tuple[Edit, ...], shown: _Shown | None = None) -> None:
+        stage, key = shown or self._new_place()
+
+        def draw(refusal: str, *, in_place: bool) -> None:
+            stage.put(key, undone_view(message, edits, in_place=in_place, refusal=refusal))
+
+        draw("", in_place=False)
+        self.retire_outdated()
+        if edits:
+            self._land(edits, lambda refusal: draw(refusal, in_place=not refusal))
+
+    def retire_outdated(self) -> None:
+        if self._incident and self._open_incident() is None:
+            _settle(self._incident)
+            self._incident = None
+        if self._outcome and not self._mender.can_undo:
+            _settle(self._outcome)
+            self._outcome = None
+
+    def close(self) -> None:
+        _settle(self._incident)
+        _settle(self._outcome)
+
+    def _new_place(self) -> _Shown:
+        return _Shown(self._clicked or Stage(self._shell), object())
+
+    def _open_incident(self) -> Incident | None:
+        case = self._session.case
+        return case.incident if case and not case.closed_because else None
+
+    def _draw_outcome(self, shown: _Shown, outcome: Outcome) -> None:
+        def build(widgets: Any) -> Any:
+            return widgets.outcome_card(outcome_body(outcome), outcome.finished, partial(self._undo, shown))
+
+        shown.stage.put(shown.key, outcome_view(outcome), build if shown == self._outcome else None)
+
+    def _outcome_landed(self, shown: _Shown, outcome: Outcome, refusal: str) -> None:
+        notes = (*outcome.notes, refusal) if refusal else outcome.notes
+        self._draw_outcome(shown, replace(outcome, in_place=not refusal, notes=notes))
+
+    def _land(self, edits: Sequence[Edit], on_answer: Warn) -> None:
+        """Have the extension put edits into their cells. Until it says that it has, the source is on offer."""
+        if all(edit.cell.id for edit in edits):
+            self._bridge.ask("edit", on_answer, changes=[_change(edit.cell, edit.source) for edit in edits])
+
+    def _undo(self, shown: _Shown) -> None:
+        if shown != self._outcome:
+            raise Refusal("A later fix has been applied; only the last one can be undone.")
+        self.show_undone(*self._mender.undo(), shown)
+
+    def _apply(self, shown: _Shown, number: int, warn: Warn) -> None:
+        self._session.require_turn()
+        fix, incident = self._mender.choose(number), self._open_incident()
+        if shown != self._incident or incident is None:
+            raise Refusal("This card is out of date; `%nbmem why` shows the last failure.")
+        cells = [incident.cell, *(edit.cell for edit in fix.edits if edit.cell != incident.cell)]
+        if self._bridge.has_extension and all(cell.id for cell in cells):
+            self._apply_in_place(fix, number, cells, warn)
+        elif self._shell.awaits(fix.resume):
+            raise Refusal(f"This cell uses `await`; type `%nbmem fix {number}` alone in a cell.")
+        else:
+            self._apply_beneath(shown, fix)
+
+    def _apply_in_place(self, fix: Fix, number: int, cells: Sequence[Cell], warn: Warn) -> None:
+        def on_answer(refusal: str) -> None:
+            if refusal:
+                self._mender.expect_nothing()
+                warn(refusal)
+
+        self._mender.expect_in_place(number)
+        self._bridge.ask("apply", on_answer, changes=[_change(cell, fix.edited(cell).source) for cell in cells])
+
+    def _apply_beneath(self, shown: _Shown, fix: Fix) -> None:
+        """Without the extension no cell can be run, so the rest of it runs here, into an Output widget."""
+        stage, area = shown.stage, _OutputArea(shown.stage)
+        self._clicked = stage
+        try:
+            with area.widget:  # which shows any exception, and swallows it
+                try:
+                    error = run_to_end(self._mender.mend(fix))
+                except Refusal as refusal:
+                    self._session.tell([str(refusal)])
+                    return
+                if error is not None:
+                    self._shell.show_traceback(error)
+                self._shell.ipython.events.trigger("post_execute")  # where matplotlib shows its figures
+                self._session.announce()
+        finally:
+            self._clicked = None
+            self.retire_outdated()
+
+
+class _OutputArea:
+    """An Output widget on a stage. What was printed into it is saved with the notebook."""
+
+    def __init__(self, stage: Stage) -> None:
+        self._stage = stage
+        if not stage.put(self, NOTHING, self._build):
+            raise Refusal("There is too little memory left to show the output here; type `%nbmem fix` in a cell.")
+
+    def _build(self, widgets: Any) -> Any:
+        self.widget = widgets.output()
+        self.widget.observe(self._save, "outputs")
+        return self.widget
+
+    def _save(self, change: Any) -> None:
+        printed = "".join(output.get("text") or output.get("data", {}).get("text/plain", "") for output in change.new)
+        self._stage.describe(self, listing(printed))
+
+
+def _settle(shown: _Shown | None) -> None:
+    if shown is not None:
+        shown.stage.settle(shown.key)
+
+
+def _change(cell: Cell, source: str) -> dict[str, str | None]:
+    return {"cell": cell.id, "label": cell.label, "before": cell.source, "after": source}
