@@ -85,6 +85,7 @@ class Extension:
             if self._is_outermost(running=0):
                 self.shell.give_back_cell()
                 self.session.cell_finished(result and result.error_in_exec)
+                self._presenter.cell_ended()
 
     def _is_outermost(self, running: int) -> bool:
         """Cells nest under %%capture, and forks and ipykernel's subshells inherit the hooks."""
