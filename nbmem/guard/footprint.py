@@ -1,9 +1,27 @@
-"""The kernel's own share of a limit, read as cheaply as the system allows."""
+"""The kernel's private resident memory. Every cell pays for one reading, and `statm` is the cheapest."""
+
+import os
+from contextlib import suppress
 
 import psutil
 
-from nbmem.guard.monitor.files import held, read
+from nbmem.guard.monitor.files import private
 
 
-def held_by_kernel() -> int:
-    return held(read("/proc/self/status")) or int(psutil.Process().memory_info().rss)
+class Footprint:
+    def __init__(self) -> None:
+        self._statm: int | None = None
+        with suppress(OSError):
+            self._statm = os.open("/proc/self/statm", os.O_RDONLY)
+
+    def read(self) -> int:
+        if self._statm is not None:
+            with suppress(OSError):
+                return private(os.pread(self._statm, 256, 0))
+        return int(psutil.Process().memory_info().rss)
+
+    def close(self) -> None:
+        statm, self._statm = self._statm, None
+        if statm is not None:
+            with suppress(OSError):
+                os.close(statm)

@@ -1,6 +1,7 @@
 """Puts a gate in front of each allocator as its library is imported, and lets a veto decide on large requests."""
 
 import sys
+import threading
 from collections.abc import Callable
 from types import FrameType
 from typing import Any
@@ -91,11 +92,11 @@ class Gatekeeper:
     def _catch_lost_exception(self, lost: Any) -> None:
         """An interrupt that lands in `_answer` cannot pass through C. It is raised again, with the gates open."""
         traceback = lost.exc_traceback
-        if traceback and traceback.tb_frame.f_code is self._answer.__code__ and self._raise_later:
+        if not traceback or traceback.tb_frame.f_code is not self._answer.__code__:
+            self._next_unraisable_hook(lost)
+        elif self._raise_later and threading.get_ident() == threading.main_thread().ident:
             self.disarm()
             self._raise_later(lost.exc_value.with_traceback(None))
-        else:
-            self._next_unraisable_hook(lost)
 
 
 gatekeeper = Gatekeeper()

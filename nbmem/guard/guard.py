@@ -12,7 +12,7 @@ import psutil
 from nbmem.errors import contained
 from nbmem.guard.black_box import BlackBox, left_behind, notebook_keys
 from nbmem.guard.brake import Brake
-from nbmem.guard.footprint import held_by_kernel
+from nbmem.guard.footprint import Footprint
 from nbmem.guard.frames import runs_user_code
 from nbmem.guard.gatekeeper import gatekeeper
 from nbmem.guard.gates import gates_work_here
@@ -47,6 +47,7 @@ class Guard:
         self._loader_signals = LoaderSignals(self._on_worker_death)
         self._watcher = Watcher(limits, self._signal.send, self._notify)
         self._board = self._watcher.board
+        self._footprint = Footprint()
         self._box: BlackBox | None = None
         self._stopping = self._recording = False
         self._smallest_limit = self._serial = 0
@@ -91,7 +92,7 @@ class Guard:
             return
         self.cell_finished()
         self._stop, self._serial = None, self._serial + 1
-        self._board.begin(time.monotonic(), held_by_kernel())
+        self._board.begin(time.monotonic(), self._footprint.read())
         self._run = _Run(self._serial, cell, guarded, Brake(self._explain), Judge(self._board, self._limits))
         self._arm(self._run)
         if self._box:
@@ -125,6 +126,7 @@ class Guard:
             self.cell_finished()
             self.configure(stop=False, record=False)
             self._watcher.close()
+            self._footprint.close()
             self._signal.uninstall()
             _open_guards.discard(self)
 

@@ -5,20 +5,18 @@ import linecache
 import re
 import threading
 import time
-from types import FrameType
+from types import BuiltinFunctionType, FrameType
 from typing import NamedTuple
 
 from nbmem.guard.frames import is_beneath_user_code, package_of
 from nbmem.guard.monitor.board import Board
-from nbmem.guard.monitor.files import held, kib, read
+from nbmem.guard.monitor.files import held, kib, read, shared
 from nbmem.guard.monitor.rules import must_stop
 from nbmem.probes.limits import LimitProbe
 from nbmem.records import Limit
 
 # Calls that reserve memory and may never touch most of it.
-_RESERVING = r"(?:new_)?empty\w*|ndarray|\w*Tensor|\w*Storage|resize_|read1?|recv\w*"
-_RESERVING_NAME = re.compile(_RESERVING)
-_RESERVING_CALL = re.compile(rf"\b(?:{_RESERVING})\((?!\))")
+_RESERVING = re.compile(r"(new_)?empty\w*|ndarray|\w*Tensor|\w*Storage|resize_|read1?|recv\w*")
 _FILL_WHAT_THEY_RESERVE = frozenset({"numpy", "pandas", "scipy", "sklearn"})
 _SAME_CALL_SECONDS = 0.05
 _FILLING_SECONDS = 1
@@ -49,7 +47,7 @@ class Judge:
 
     def __init__(self, board: Board, limits: LimitProbe) -> None:
         self._board, self._limits = board, limits
-        self._least_held: int = board.start_held
+        self._least_held: int | None = None
         self._last: _Grant | None = None
         self._lock = threading.RLock()
 
@@ -60,17 +58,19 @@ class Judge:
         with self._lock:
             status, call = read("/proc/self/status"), (id(caller), caller.f_lasti)
             request = _Grant(size, held(status), kib(status, b"VmData:"), time.monotonic(), threading.get_ident(), call)
+            if self._least_held is None:
+                self._least_held = self._board.start_private + shared(status)
+            self._least_held = min(self._least_held, request.held)
             unfilled = self._last.unfilled_at(request) if self._last else 0
-            if limit := self._limit_exceeded(request.held, unfilled, size):
+            if limit := self._limit_exceeded(request.held, request.held - self._least_held, unfilled, size):
                 return limit
             self._last = request._replace(size=size + unfilled, reserved=request.reserved + size)
         return None
 
-    def _limit_exceeded(self, own: int, unfilled: int, size: int) -> Limit | None:
-        self._least_held = min(self._least_held, own)
+    def _limit_exceeded(self, own: int, grown: int, unfilled: int, size: int) -> Limit | None:
         if own + unfilled + size <= self._board.ceiling:
             return None
-        growth = own + unfilled + size - self._least_held + self._board.workers_growth
+        growth = grown + unfilled + size + self._board.workers_growth
         for limit in sorted(self._limits.read(self._board.workers), key=lambda limit: limit.free):
             if limit.kills and must_stop(limit.total, limit.used + unfilled + size, growth):
                 return dataclasses.replace(limit, used=limit.used + unfilled)
@@ -78,12 +78,18 @@ class Judge:
 
 
 def _only_reserves(caller: FrameType) -> bool:
-    code = caller.f_code
-    package = package_of(caller)
+    code, package = caller.f_code, package_of(caller)
     initialises_weights = package == "torch" and code.co_name == "__init__" and "reset_parameters" in code.co_names
     if package in _FILL_WHAT_THEY_RESERVE or initialises_weights:
         return False
-    if not any(map(_RESERVING_NAME.fullmatch, code.co_names)):
+    names = [name for name in code.co_names if _RESERVING.fullmatch(_true_name(name, caller))]
+    if not names:
         return False
+    # `file.read()` fills what it asks for, and `file.read(n)` may not.
     line = linecache.getline(code.co_filename, caller.f_lineno or 0)
-    return not line or bool(_RESERVING_CALL.search(line))
+    return not line or any(re.search(rf"\b{name}\b(?!\(\))", line) for name in names)
+
+
+def _true_name(name: str, frame: FrameType) -> str:
+    value = frame.f_globals.get(name)
+    return value.__name__ if type(value) is BuiltinFunctionType else name

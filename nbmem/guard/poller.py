@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 
 from nbmem.errors import contained
-from nbmem.guard.footprint import held_by_kernel
+from nbmem.guard.footprint import Footprint
 from nbmem.guard.monitor.board import Board
 from nbmem.guard.monitor.curve import Curve
 from nbmem.guard.monitor.rules import must_stop, room, safe_pause
@@ -24,7 +24,7 @@ class Poller:
         """`soft_ram` is for systems that grow their swap on demand, where running out of RAM kills nothing."""
         self._board, self._limits, self._box, self._interrupt, self._soft_ram = board, limits, box, interrupt, soft_ram
         self._curve = Curve(box["curve"], box["stack"]) if box else None
-        self._workers = WorkerProbe()
+        self._footprint, self._workers = Footprint(), WorkerProbe()
         self._bell = threading.Event()
         self._closed = False
         self._thread = threading.Thread(target=self._run, name="nbmem-guard", daemon=True)
@@ -37,6 +37,7 @@ class Poller:
         self._closed = True
         self._bell.set()
         self._thread.join(timeout=2)
+        self._footprint.close()
 
     def _run(self) -> None:
         with contained("Watching memory"):
@@ -48,13 +49,13 @@ class Poller:
     def _watch(self, cell: int) -> None:
         board = self._board
         if self._curve:
-            self._curve.begin(cell, board.started, board.start_held)
+            self._curve.begin(cell, board.started, board.start_private)
         pause, least, counted_at = safe_pause(0), None, 0.0
         while not self._bell.wait(pause) and board.cell == cell:
             if time.monotonic() - counted_at > _WORKER_SECONDS:
                 board.workers, counted_at = self._workers.read() or 0, time.monotonic()
-            own = held_by_kernel()
-            least = min(least or board.start_held + board.workers, own + board.workers)
+            own = self._footprint.read()
+            least = min(least or board.start_private + board.workers, own + board.workers)
             limits = [limit for limit in self._limits.read(board.workers) if limit.kills]
             deadly = [limit for limit in limits if limit.name == "host_limit" or not self._soft_ram]
             limit = min(deadly or limits, key=lambda limit: room(limit.total, limit.used))

@@ -8,6 +8,7 @@ from functools import partial
 from nbmem.diagnose.marks import Marks
 from nbmem.diagnose.recognise import suspect
 from nbmem.errors import Refusal, contained, take_fault_reports
+from nbmem.guard import MemoryStop
 from nbmem.probes import Probes
 from nbmem.probes.heap import Reserve
 from nbmem.profile.account import take_account
@@ -69,9 +70,18 @@ class Session:
         if error is not None and self.shell.traceback_was_lost and suspect(error):
             self._reserve.release()
             self.shell.show_traceback(error)
-        self.conclude(error or self.frames.new_error())
+        self.conclude(error or self._swallowed_stop() or self.frames.new_error())
         self.tell(self.frames.cell_finished())
         self.announce()
+
+    def _swallowed_stop(self) -> BaseException | None:
+        """A cell that the guard cut short has data missing, so it fails even if it caught the exception."""
+        if self.recorder.cell is None or (stop := self.recorder.guard.cell_finished()) is None:
+            return None
+        error = self.frames.new_error() or MemoryStop(stop.message)
+        self.shell.show_traceback(error)
+        self.shell.ipython.last_execution_result.error_in_exec = error
+        return error
 
     async def profile_part(self, code: str, request: Request) -> BaseException | None:
         """`%memprofile`: give one statement of the running cell a profile of its own."""

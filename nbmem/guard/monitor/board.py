@@ -10,7 +10,7 @@ class Board(ctypes.Structure):
         # Written by the kernel.
         ("cell", ctypes.c_int64),  # the serial number of the running cell, or 0
         ("started", ctypes.c_double),  # when it started, by time.monotonic()
-        ("start_held", ctypes.c_int64),  # what the kernel held then
+        ("start_private", ctypes.c_int64),  # the kernel's private memory then
         ("guarded", ctypes.c_bool),
         ("host_limit", ctypes.c_int64),  # or 0
         ("wants_signal", ctypes.c_bool),  # an exception is waiting to be raised in the cell
@@ -32,10 +32,10 @@ class Board(ctypes.Structure):
         ("unclamped", ctypes.c_int64),  # the one that it replaced
     )
 
-    def begin(self, started: float, held: int) -> None:
+    def begin(self, started: float, private: int) -> None:
         """Clear the board for a cell, before `cell` is set."""
         self.ceiling = self.workers = self.workers_growth = self.neighbour = self.ended_count = self.clamp = 0
-        self.started, self.start_held, self.wants_signal = started, held, False
+        self.started, self.start_private, self.wants_signal = started, private, False
 
     def order_stop(self, cell: int, name: str, total: int, used: int) -> None:
         self.limit_name, self.limit_total, self.limit_used = name.encode(), total, used

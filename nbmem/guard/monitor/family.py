@@ -33,7 +33,8 @@ class Worker:
     def __init__(self, pid: int, birth: int) -> None:
         self.pid, self.birth = pid, birth
         self.resident = self._resident_when_counted = held(read(f"/proc/{pid}/status"))
-        self.counted_at = 0.0
+        self.is_counted = False
+        self.counted_at = 0.0  # in this cell
         self.base = 0  # what it held before this cell
         self.is_older_than_cell = False
         self._counted = 0
@@ -57,7 +58,7 @@ class Worker:
         self._counted, self._resident_when_counted = min(private, self.resident), self.resident
         if self.is_older_than_cell and not self.counted_at:
             self.base = max(0, self.base + self.own - estimate)
-        self.counted_at = time.monotonic()
+        self.is_counted, self.counted_at = True, time.monotonic()
 
     def end(self) -> bool:
         """Kill it, unless its pid has passed to another process."""
@@ -71,7 +72,7 @@ class Worker:
 class Family:
     def __init__(self, kernel: int) -> None:
         self._kernel = kernel
-        self._census, self._counting = Chore(0.004), Chore(0.004)
+        self._census, self._counting = Chore(0.003), Chore(0.003)
         self._workers: dict[int, Worker] = {}
         self._cell_birth = 0
         self._shm_before = self._shm_growth = 0
@@ -87,6 +88,11 @@ class Family:
     @property
     def growth(self) -> int:
         return sum(worker.growth for worker in self._workers.values()) + self._shm_growth
+
+    @property
+    def uncertain(self) -> int:
+        """How much more than `held` the workers that have never been counted may hold."""
+        return sum(worker.resident - worker.own for worker in self._workers.values() if not worker.is_counted)
 
     def begin(self, started: float) -> None:
         since_boot = time.clock_gettime(time.CLOCK_BOOTTIME) - (time.monotonic() - started)

@@ -1,6 +1,7 @@
 """Small files that are read or rewritten many times a second."""
 
 import json
+import mmap
 import os
 from contextlib import suppress
 
@@ -34,7 +35,18 @@ def held(status: bytes) -> int:
     """The bytes in a process's `status` that the system cannot take back."""
     if b"\nRssAnon:" not in status:
         return kib(status, b"VmRSS:")
-    return kib(status, b"RssAnon:") + kib(status, b"RssShmem:")
+    return kib(status, b"RssAnon:") + shared(status)
+
+
+def shared(status: bytes) -> int:
+    """The part of `held` that `private` leaves out."""
+    return kib(status, b"RssShmem:")
+
+
+def private(statm: bytes) -> int:
+    """The resident bytes in a process's `statm` that are neither shared nor backed by files."""
+    pages = statm.split()
+    return (int(pages[1]) - int(pages[2])) * mmap.PAGESIZE if len(pages) > 2 else 0
 
 
 def stat_fields(pid: int) -> list[bytes]:

@@ -1,9 +1,8 @@
 """Processes outside the kernel's family that draw on the same limit."""
 
-import os
 import time
 
-from .files import process_ids, read
+from .files import private, process_ids, read
 
 _BASELINE_SECONDS = 30
 _SEARCH_SECONDS = 0.5
@@ -31,7 +30,4 @@ class Neighbours:
 
 
 def _sizes() -> dict[int, int]:
-    """Each process's resident bytes, less those that files back."""
-    page = os.sysconf("SC_PAGE_SIZE")
-    counts = ((pid, read(f"/proc/{pid}/statm").split()) for pid in process_ids())
-    return {pid: (int(pages[1]) - int(pages[2])) * page for pid, pages in counts if pages}
+    return {pid: private(read(f"/proc/{pid}/statm")) for pid in process_ids()}

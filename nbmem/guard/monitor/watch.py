@@ -9,12 +9,13 @@ from . import clamp
 from .board import Board
 from .curve import Curve
 from .family import Family
-from .files import held, kib, read
+from .files import held, kib, read, shared
 from .gauges import Gauges, Level
 from .neighbours import Neighbours
 from .rules import margin_below, must_stop, safe_pause
 
 _URGENT_PAUSE = 0.003
+_SHARE_OF_A_CORE = 0.006  # for looking; chores and waking take the rest of 2%
 _SIGNAL_SECONDS = 0.02
 _LAST_MOMENT_SECONDS = 0.1  # a busy machine may keep the monitor waiting about this long
 
@@ -38,16 +39,17 @@ class Watch:
 
     def begin(self, cell: int) -> None:
         board = self._board
-        self.cell, self._least_held = cell, board.start_held
+        self.cell = cell
+        self._least_held: int = board.start_private + shared(read(f"/proc/{self._kernel.pid}/status"))
         self._others_before: dict[str, int] = {}
-        self._last_look, self._last_used, self._rate = 0.0, 0, 0.0
+        self._level_name, self._most_used, self._last_look, self._rate = "", 0, 0.0, 0.0
         self._signalled_at = 0.0
         self._answers_at_signal = -1
         self._aborts_if_clamped: bool | None = None
         self._gauges.find_limited()
         self._family.begin(board.started)
         if self._curve:
-            self._curve.begin(cell, board.started, board.start_held)
+            self._curve.begin(cell, board.started, self._least_held)
 
     def look(self) -> float:
         """Read, act, record, and return the seconds until the next look."""
@@ -55,9 +57,8 @@ class Watch:
         status = read(f"/proc/{self._kernel.pid}/status")
         self._family.refresh()
         own, workers = held(status), self._family.held
-        levels = self._gauges.shared_levels()
-        if board.host_limit:
-            levels.append(Level("host_limit", board.host_limit, own + workers))
+        declared = Level("host_limit", board.host_limit, own + workers)
+        levels = self._gauges.shared_levels() + ([declared] if declared.total else [])
         if not levels or not own or board.cell != self.cell:
             return safe_pause(0)
         level = min(levels, key=lambda each: each.room)
@@ -67,19 +68,26 @@ class Watch:
         self._act(level, own - self._least_held, status)
         if self._curve:
             self._curve.add(own, workers, *level)
-        cost = time.process_time() - began
-
+        affordable_pause = min((time.process_time() - began) / _SHARE_OF_A_CORE, 0.1)
         self._watch_neighbours(level, own + workers, own - self._least_held + self._family.growth)
+        return self._pace(level, declared, affordable_pause)
+
+    def _pace(self, level: Level, declared: Level, affordable_pause: float) -> float:
         urgent = level.room < self._rate * _LAST_MOMENT_SECONDS and self._rate > margin_below(level.total)
-        self._family.do_chores(haste=10 if urgent else 1)
-        return _URGENT_PAUSE if urgent else max(safe_pause(level.room), min(cost * 120, 0.1))
+        # A cgroup and the machine count new workers at once, but `host_limit` has only the monitor's count.
+        room = min(level.room, declared.room - self._family.uncertain) if declared.total else level.room
+        self._family.do_chores(haste=10 if urgent or room < 0 <= level.room else 1)
+        return _URGENT_PAUSE if urgent else max(safe_pause(room), affordable_pause)
 
     def _track(self, level: Level, own: int) -> None:
         now, board = time.monotonic(), self._board
         self._least_held = min(self._least_held, own)
-        latest_rate = (level.used - self._last_used) / (now - self._last_look) if self._last_look else 0
+        if level.name != self._level_name:
+            self._level_name, self._most_used = level.name, level.used
+        # Only new heights count, so that a steady sawtooth is cheap to watch.
+        latest_rate = (level.used - self._most_used) / (now - self._last_look)
         self._rate = max(latest_rate, self._rate * 0.7)
-        self._last_look, self._last_used = now, level.used
+        self._last_look, self._most_used = now, max(level.used, self._most_used)
         board.workers, board.workers_growth, board.ceiling = self._family.held, self._family.growth, own + level.room
 
     def _act(self, level: Level, own_growth: int, status: bytes) -> None:

@@ -1,0 +1,21 @@
+import pytest
+
+from tests.guard.support import PRELUDE, allow
+from tests.kernel import Kernel
+
+
+@pytest.fixture(scope="package")
+def _shared_kernel(tmp_path_factory):
+    kernel = Kernel(tmp_path_factory.mktemp("guard") / "shared")
+    kernel.ok("%load_ext nbmem")
+    yield kernel
+    kernel.close()
+
+
+@pytest.fixture
+def tight(_shared_kernel):
+    """A kernel that is shared between tests, with an empty namespace and 250 MiB to spare."""
+    kernel = _shared_kernel
+    kernel.ok("%config NbMem.host_limit = None\n%config NbMem.guard = True", "%reset -f", PRELUDE)
+    allow(kernel, 250)
+    return kernel

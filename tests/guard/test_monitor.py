@@ -1,0 +1,142 @@
+import os
+import subprocess
+import sys
+
+import psutil
+import pytest
+
+from nbmem.guard import margin
+from nbmem.guard.monitor.curve import Curve
+from nbmem.guard.monitor.gauges import Gauges
+from nbmem.guard.monitor.rules import must_stop
+from nbmem.probes.cgroups import Cgroup
+from nbmem.records import Limit
+from nbmem.units import GIB, MIB
+from tests.guard.support import PRELUDE, allow, eventually, linux_only, monitors_of, stopped
+
+
+def test_the_margin_is_an_amount_of_memory():
+    assert margin(Limit("RAM", 512 * GIB, 0, kills=True)) == margin(Limit("RAM", 16 * GIB, 0, kills=True)) == 512 * MIB
+    assert margin(Limit("RLIMIT_DATA", 16 * GIB, 0, kills=False)) == 0
+
+
+def test_only_a_cell_that_grows_inside_the_margin_must_stop():
+    assert not must_stop(16 * GIB, 15 * GIB, growth=15 * GIB)
+    assert must_stop(16 * GIB, 16 * GIB - 400 * MIB, growth=GIB)
+    assert not must_stop(16 * GIB, 16 * GIB - 400 * MIB, growth=10 * MIB)
+
+
+def fake_cgroup(folder, limit, usage, cache=0):
+    """The files of a cgroup v2, which a test may fill."""
+    texts = {"max": limit, "current": usage, "stat": f"anon 1\ninactive_file {cache}\nactive_file 0", "swap.max": 0}
+    for name, text in texts.items():
+        (folder / name).write_text(f"{text}\n")
+    path = f"{folder}/"
+    keys = ("inactive_file", "active_file")
+    return Cgroup(path + "max", path + "current", path + "stat", keys, path + "events", path + "swap.max", "", False)
+
+
+@linux_only
+def test_the_monitor_reads_a_cgroup_as_the_kernel_does(tmp_path):
+    group = fake_cgroup(tmp_path, limit=4 * GIB, usage=4 * GIB, cache=3 * GIB)
+    level, limit = Gauges([group._asdict()]).shared_levels()[0], group.read()
+    assert tuple(level) == (limit.name, limit.total, limit.used) == ("cgroup", 4 * GIB, GIB)
+
+
+def test_the_curve_of_a_long_cell_is_bounded_and_keeps_its_peak(tmp_path):
+    with open(tmp_path / "curve", "wb") as file:
+        curve = Curve(file.fileno(), file.fileno())
+        for step in range(2000):
+            curve.add(123_456_789 if step == 7 else 1000, 0, "RAM", GIB, GIB + step * 16 * MIB)
+    text = (tmp_path / "curve").read_text()
+    assert len(text) < 10_000
+    assert "123456789" in text.splitlines()[0]
+
+
+@linux_only
+def test_the_monitor_is_small_sleeps_when_idle_and_survives_interrupts(tight):
+    (monitor,) = monitors_of(tight.pid)
+    assert monitor.ppid() != tight.pid
+    tight.manager.interrupt_kernel()
+    tight.ok("time.sleep(0.1)")
+    assert monitor.memory_info().rss < 15 * MIB
+
+    def sleeps():
+        before = monitor.num_ctx_switches()
+        tight.value("time.sleep(0.3)")
+        return monitor.num_ctx_switches() == before
+
+    eventually(sleeps)
+
+
+@linux_only
+def test_a_dead_monitor_is_replaced_and_at_last_by_a_thread(kernel):
+    kernel.ok(PRELUDE)
+    allow(kernel, 250)
+    for remedy in ("A new one has taken over", "A new one has taken over", "A thread watches memory instead"):
+        (monitor,) = eventually(lambda: monitors_of(kernel.pid))
+        monitor.kill()
+        eventually(lambda gone=monitor: not gone.is_running() or gone.status() == psutil.STATUS_ZOMBIE)
+        assert remedy in kernel.ok("pass").text
+    stopped(kernel, "kept = []\ntrickle(kept)")
+
+
+@linux_only
+def test_unloading_leaves_nothing(start_kernel):
+    kernel = start_kernel()
+    kernel.ok(PRELUDE + "import gc, signal, threading", "%load_ext nbmem", "%unload_ext nbmem")
+    state = (
+        "[len(os.listdir('/proc/self/fd')), threading.active_count(), len(sys.meta_path), "
+        "sys.unraisablehook.__name__, signal.getsignal(signal.SIGURG)]"
+    )
+    kernel.ok("gc.collect()")
+    before = kernel.value(state)
+    kernel.ok("for _ in range(10):\n    %load_ext nbmem\n    %reload_ext nbmem\n    %unload_ext nbmem")
+    kernel.ok("%load_ext nbmem")
+    allow(kernel, 100)
+    kernel.ok("%unload_ext nbmem", "big = block(300)", "gc.collect()")
+    assert kernel.value(state) == before
+    assert not list((kernel.folder / "state").glob("nbmem/black-box/*"))
+    eventually(lambda: not monitors_of(kernel.pid))
+
+
+@linux_only
+def test_another_process_that_grows_is_named_and_never_signalled(start_kernel, tmp_path):
+    group = fake_cgroup(tmp_path, limit=1000 * MIB, usage=500 * MIB)
+    kernel = start_kernel()
+    kernel.ok(
+        "import nbmem.probes.limits, nbmem.probes.cgroups\n"
+        f"nbmem.probes.limits.find_cgroups = lambda proc: (nbmem.probes.cgroups.{group!r},)",
+        "%load_ext nbmem",
+        PRELUDE,
+    )
+    request = kernel.send(
+        "time.sleep(0.5)\nopen('watching', 'w').close()\nwhile not os.path.exists('grown'):\n    time.sleep(0.02)\n"
+        "time.sleep(1)"
+    )
+    eventually((kernel.folder / "watching").exists)
+    hog = "kept = b'x' * (1200 << 20); print(flush=True); input()"
+    with subprocess.Popen([sys.executable, "-c", hog], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as other:
+        other.stdout.readline()
+        (tmp_path / "new").write_text(str(950 * MIB))
+        os.replace(tmp_path / "new", tmp_path / "current")
+        (kernel.folder / "grown").touch()
+        reply = kernel.wait(request)
+        assert other.poll() is None
+        other.stdin.write(b"\n")
+    assert reply.error is None
+    assert f"because process {other.pid} " in reply.text
+
+
+@pytest.mark.parametrize("platform", ["darwin", "win32"])
+def test_on_other_systems_a_thread_guards_host_limit(start_kernel, platform):
+    kernel = start_kernel()
+    kernel.ok(
+        PRELUDE + "import types, signal, nbmem.guard.gates, nbmem.guard.watcher\n"
+        f"nbmem.guard.gates.sys = nbmem.guard.watcher.sys = types.SimpleNamespace(platform={platform!r})\n"
+        + ("vars(signal).pop('pthread_kill', None)" if platform == "win32" else ""),
+        "%load_ext nbmem",
+    )
+    allow(kernel, 200)
+    assert not monitors_of(kernel.pid)
+    stopped(kernel, "kept = []\ntrickle(kept)")

@@ -1,0 +1,158 @@
+import pytest
+
+from tests.guard.support import PRELUDE, allow, eventually, held, linux_only, stopped
+from tests.kernel import MIB
+
+pytestmark = linux_only
+
+
+@pytest.mark.parametrize(
+    "allocation", ["np.ones((1000, 1000, 100))", "b'x' * (800 << 20)", "bytearray(800 << 20)", "[0.5] * (100 << 20)"]
+)
+def test_one_huge_allocation_is_refused_before_it_is_made(tight, allocation):
+    reply = stopped(tight, f"big = {allocation}")
+    assert reply.error.startswith("MemoryError")
+    assert tight.record("last_incident")["requested"] >= 760 * MIB
+    assert tight.value("'big' in dir()") is False
+
+
+def test_a_refusal_keeps_numpys_shape_and_dtype(tight):
+    stopped(tight, "gaps = np.arange(10_000.0)[:, None] - np.arange(10_000.0)")
+    assert tight.value("[sys.last_value.shape, str(sys.last_value.dtype)]") == [[10_000, 10_000], "float64"]
+
+
+def test_a_library_that_the_same_cell_imports_is_guarded(kernel):
+    kernel.ok("canary = 7")
+    allow(kernel, 250)
+    stopped(kernel, "import numpy\nbig = numpy.ones(800 << 17)")
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "trickle(kept)",
+        "%%time\ntrickle(kept)",
+        "%%capture\ntrickle(kept)",
+        "%%memprofile\ntrickle(kept)",
+        "import asyncio\nfor _ in range(300):\n    kept.append(block(2))\n    await asyncio.sleep(0.001)",
+        "import mmap\nfor _ in range(300):\n    kept.append(mmap.mmap(-1, 2 << 20))\n    kept[-1][:] = bytes(2 << 20)",
+    ],
+)
+def test_steady_growth_is_stopped(tight, code):
+    tight.ok("kept = []")
+    reply = stopped(tight, code)
+    assert reply.error.startswith("MemoryStop: nbmem stopped the cell")
+    assert 60 < tight.value("len(kept)") < 250
+
+
+def test_a_c_call_that_holds_the_gil_is_clamped_and_the_clamp_is_lifted(tight):
+    tight.ok("import resource\ntext = (b'x' * 399 + b',') * 50_000")
+    stopped(tight, "kept = list(map(bytes.split, [text] * 40, [b','] * 40))")
+    assert tight.value("'kept' in dir()") is False
+    assert tight.value("resource.getrlimit(resource.RLIMIT_DATA)[0] == resource.RLIM_INFINITY")
+
+
+@pytest.mark.parametrize("clause", ["except Exception", "except"])
+@pytest.mark.parametrize("step", ["block(50)", "(block(1), time.sleep(0.0005))"])
+def test_a_cell_that_swallows_the_stop_goes_no_further(tight, clause, step):
+    count = 14 if "50" in step else 700
+    loop = f"for _ in range({count}):\n    try:\n        kept.append({step})\n    {clause}:\n        pass"
+    stopped(tight, f"kept = []\n{loop}\nsaved = True")
+    assert tight.value("'saved' in dir()") is False
+    assert tight.value("sys.getprofile() is None")
+
+
+def test_a_swallowed_stop_fails_the_cell_even_when_another_profiler_has_the_hook(tight):
+    stopped(
+        tight,
+        """
+        sys.setprofile(lambda *event: None)
+        try:
+            big = block(800)
+        except MemoryError:
+            sys.setprofile(None)
+        """,
+    )
+
+
+def test_clean_up_is_left_to_finish(tight):
+    stopped(tight, "kept = []\ntry:\n    trickle(kept)\nfinally:\n    time.sleep(0.2)\n    closed = True")
+    assert tight.value("closed")
+
+
+@pytest.mark.parametrize(
+    ("earlier", "code"),
+    [
+        ("", "thread = threading.Thread(target=trickle, args=(kept,))\nthread.start()\nthread.join()"),
+        ("", "with ThreadPoolExecutor(2) as pool:\n    for _ in range(150):\n        pool.submit(trickle, kept, 4)"),
+        (
+            "pool = ThreadPoolExecutor(1)\npool.submit(int).result()",
+            "wait([pool.submit(trickle, kept, 6) for _ in range(150)])",
+        ),
+    ],
+)
+def test_threads_do_not_go_on_growing(tight, earlier, code):
+    tight.ok(f"import threading\nfrom concurrent.futures import ThreadPoolExecutor, wait\nkept = []\n{earlier}")
+    stopped(tight, code)
+    length = tight.value("len(kept)")
+    tight.ok("time.sleep(0.2)")
+    assert tight.value("len(kept)") == length < 290
+
+
+def test_growing_workers_are_ended_and_other_children_are_spared(tight):
+    tight.ok(
+        """
+        import multiprocessing, subprocess
+        server = subprocess.Popen(["sleep", "60"])
+        def grow(_):
+            trickle([], 400)
+            time.sleep(5)
+        """
+    )
+    reply = stopped(tight, "with multiprocessing.get_context('fork').Pool(2) as pool:\n    pool.map(grow, range(2), 1)")
+    assert "had to be ended" in reply.error
+    assert tight.value("server.poll()") is None
+    tight.ok("server.kill()\nserver.wait()")
+
+
+def test_with_memory_already_short_a_cell_can_still_free_some(tight):
+    tight.ok("kept = block(200)")
+    allow(tight, -10)
+    tight.ok("time.sleep(0.2)\ntotal = kept.sum()")
+    tight.ok("del kept\ntime.sleep(0.1)\nsmaller = block(100)")
+
+
+def test_the_cell_can_be_run_again_without_the_guard(tight):
+    stopped(tight, "big = block(400)")
+    titles = [fix["title"] for finding in tight.record("last_incident")["findings"] for fix in finding["fixes"]]
+    tight.ok(f"%nbmem fix {titles.index('Run again without the guard') + 1}")
+    assert tight.value("big.nbytes") == 400 * MIB
+
+
+def test_options_take_effect_in_the_middle_of_a_cell(tight):
+    tight.ok("%config NbMem.guard = False\nbig = block(400)\ndel big")
+    stopped(tight, "%config NbMem.guard = True\nbig = block(400)")
+
+
+def test_many_stops_in_a_row_leave_nothing_behind(tight):
+    stopped(tight, "big = block(800)")
+    before, files = held(tight), tight.value("len(os.listdir('/proc/self/fd'))")
+    for _ in range(5):
+        assert tight.run("big = block(800)").error
+    tight.ok("small = block(100)\ndel small")
+    assert held(tight) < before + 20 * MIB
+    assert tight.value("len(os.listdir('/proc/self/fd'))") == files
+
+
+def test_torch(kernel):
+    kernel.ok(PRELUDE + "import torch\ntorch.set_num_threads(1)")
+    allow(kernel, 250)
+    kernel.ok("reserved = torch.empty(800 << 18)\ndel reserved")
+    reply = stopped(kernel, "x = torch.ones(40 << 18)\nfor _ in range(4):\n    x = torch.cat([x, x])")
+    assert "DefaultCPUAllocator" in reply.error
+    stopped(kernel, "layer = torch.nn.Linear(15_000, 15_000)")
+
+    kernel.ok("batches = iter(torch.utils.data.DataLoader(range(100), num_workers=1, multiprocessing_context='fork'))")
+    kernel.value("os.kill(batches._workers[0].pid, 9)")
+    assert "is killed by signal" in eventually(lambda: kernel.ok("pass").text)
+    assert kernel.value("canary") == 7
