@@ -65,7 +65,8 @@ class Notebook:
         if filename in _TIMED_FILES:
             return self._timed_origin(function, line)
         entry = linecache.cache.get(filename, ())
-        if len(entry) < 4 or entry[1] is not None:  # a cell has no modification time
+        # A cell has no modification time, except under IPython 7, which lists its cells instead.
+        if len(entry) < 4 or (entry[1] is not None and filename not in getattr(linecache, "_ipython_cache", ())):
             return None
         compiled = [text.strip() for text in entry[2]]
         telling = max((text for text in compiled if not _is_transformed(text)), key=len, default="")
