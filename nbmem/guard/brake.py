@@ -88,7 +88,7 @@ class Brake:
     def _on_event(self, frame: FrameType, event: str, _: object) -> None:
         if is_notebook_frame(frame):
             goes_on = event in ("call", "c_call") or (event == "return" and _is_returning(frame))
-            if goes_on and self._is_due:
+            if goes_on and self._is_due and runs_user_code(frame):
                 raise self.take_due()
         elif event == "call" and frame.f_code.co_name == "showtraceback":
             sys.setprofile(None)  # the cell has failed, and the hook would only slow its traceback down

@@ -17,11 +17,12 @@ def is_notebook_frame(frame: FrameType) -> bool:
 
 def runs_user_code(frame: FrameType | None) -> bool:
     """Whether `frame` is the notebook's, or was called from the notebook through nothing but libraries."""
+    in_notebook = False
     while frame is not None and package_of(frame) not in _MACHINERY:
-        if is_notebook_frame(frame):
-            return True
+        in_notebook = in_notebook or is_notebook_frame(frame)
         frame = frame.f_back
-    return False
+    # The notebook's own event callbacks run outside the cell, where IPython would not catch a BaseException.
+    return in_notebook and (frame is None or frame.f_globals["__name__"] != "IPython.core.events")
 
 
 def is_beneath_user_code(frame: FrameType | None) -> bool:

@@ -75,6 +75,21 @@ def test_a_swallowed_stop_fails_the_cell_even_when_another_profiler_has_the_hook
     )
 
 
+def test_the_stop_never_reaches_the_notebooks_event_callbacks(tight):
+    tight.ok(
+        """
+        calls = []
+        def after_cell():
+            time.sleep(0.1)
+            calls.append(len(calls))
+        get_ipython().events.register("post_execute", after_cell)
+        """
+    )
+    stopped(tight, "big = block(800)")
+    assert tight.value("calls")[:2] == [0, 1]
+    tight.ok("get_ipython().events.unregister('post_execute', after_cell)")
+
+
 def test_clean_up_is_left_to_finish(tight):
     stopped(tight, "kept = []\ntry:\n    trickle(kept)\nfinally:\n    time.sleep(0.2)\n    closed = True")
     assert tight.value("closed")
