@@ -21,7 +21,7 @@ class Maker(NamedTuple):
 
 def makers(cells: Sequence[Cell], path: str, failed: Site | None) -> list[Maker]:
     """The calls that may have made the global `loaders['train']`. What follows the `failed` statement never ran."""
-    name, *steps = _steps(ast.parse(path, mode="eval").body) or ("",)
+    name, *steps = path_steps(ast.parse(path, mode="eval").body) or ("",)
     return list(dict.fromkeys(_Tracer(cells, failed).of_global(str(name), tuple(steps), 0)))
 
 
@@ -37,7 +37,7 @@ class _Tracer:
     def of_global(self, name: str, steps: Steps, depth: int) -> Iterator[Maker]:
         for site in mentions(self._cells, name):
             ran = site == self._failed or not is_from(site, self._failed)
-            if ran and (stored := list(_stored([site.statement], (name, *steps)))):
+            if ran and (stored := list(stored_at([site.statement], (name, *steps)))):
                 for value, rest in stored:
                     yield from self.of_value(site.parsed, value, rest, depth)
                 return
@@ -45,7 +45,7 @@ class _Tracer:
     def of_value(self, parsed: ParsedCell, node: ast.expr, steps: Steps, depth: int) -> Iterator[Maker]:
         if depth > _DEEPEST:
             return
-        if path := _steps(node):
+        if path := path_steps(node):
             yield from self._of_name(parsed, node, (*path, *steps), depth + 1)
         elif isinstance(node, ast.Call) and (returned := list(self._returned(node, steps))):
             for home, value, rest in returned:
@@ -53,7 +53,7 @@ class _Tracer:
         elif isinstance(node, ast.Call) and not steps:
             yield Maker(parsed, node)
         else:
-            for value, rest in _parts(node, steps):
+            for value, rest in parts_of(node, steps):
                 yield from self.of_value(parsed, value, rest, depth + 1)
 
     def _of_name(self, parsed: ParsedCell, node: ast.expr, path: Steps, depth: int) -> Iterator[Maker]:
@@ -63,14 +63,14 @@ class _Tracer:
             return
         owner = parsed.parent(function)
         scope = _method_bodies(owner) if path[0] == "self" and isinstance(owner, ast.ClassDef) else function.body
-        for value, rest in _stored(scope, path):
+        for value, rest in stored_at(scope, path):
             yield from self.of_value(parsed, value, rest, depth)
 
     def _returned(self, call: ast.Call, steps: Steps) -> Iterator[tuple[ParsedCell, ast.expr, Steps]]:
         """What one of the notebook's own functions returns, or its classes store."""
         site = last_binding(self._cells, call.func.id, self._failed) if isinstance(call.func, ast.Name) else None
         if site and isinstance(site.statement, ast.ClassDef) and steps:
-            for value, rest in _stored(_method_bodies(site.statement), ("self", *steps)):
+            for value, rest in stored_at(_method_bodies(site.statement), ("self", *steps)):
                 yield site.parsed, value, rest
         elif site and isinstance(site.statement, Function):
             for node in (node for statement in site.statement.body for node in walk_scope(statement)):
@@ -82,14 +82,14 @@ def _method_bodies(owner: ast.ClassDef) -> list[ast.stmt]:
     return [statement for method in owner.body if isinstance(method, Function) for statement in method.body]
 
 
-def _steps(node: ast.expr) -> Steps:
+def path_steps(node: ast.expr) -> Steps:
     """`("loaders", "train")` for `loaders["train"]`; empty for what is not a path."""
     match node:
         case ast.Name(name):
             return (name,)
-        case ast.Attribute(owner, name) if start := _steps(owner):
+        case ast.Attribute(owner, name) if start := path_steps(owner):
             return (*start, name)
-        case ast.Subscript(owner, key) if start := _steps(owner):
+        case ast.Subscript(owner, key) if start := path_steps(owner):
             return (*start, key.value if isinstance(key, ast.Constant) else _ANY)
     return ()
 
@@ -98,7 +98,7 @@ def _same(step: object, other: object) -> bool:
     return step is _ANY or other is _ANY or step == other
 
 
-def _stored(statements: Sequence[ast.stmt], path: Steps) -> Iterator[tuple[ast.expr, Steps]]:
+def stored_at(statements: Sequence[ast.stmt], path: Steps) -> Iterator[tuple[ast.expr, Steps]]:
     """Each value assigned to the path or to a start of it, with the steps that remain."""
     for node in (node for statement in statements for node in walk_scope(statement)):
         if isinstance(node, ast.Assign | ast.AnnAssign) and node.value:
@@ -110,11 +110,11 @@ def _remaining(target: ast.expr, path: Steps) -> Iterator[Steps]:
     if isinstance(target, ast.Tuple | ast.List):
         for index, element in enumerate(target.elts):
             yield from ((index, *rest) for rest in _remaining(element, path))
-    elif (own := _steps(target)) and len(own) <= len(path) and all(map(_same, own, path)):
+    elif (own := path_steps(target)) and len(own) <= len(path) and all(map(_same, own, path)):
         yield path[len(own) :]
 
 
-def _parts(node: ast.expr, steps: Steps) -> list[tuple[ast.expr, Steps]]:
+def parts_of(node: ast.expr, steps: Steps) -> list[tuple[ast.expr, Steps]]:
     """The branches of a conditional, or the entries of a container that the first step may lead to."""
     entries: list[tuple[object, ast.expr]] = []
     match node:

@@ -19,7 +19,7 @@ _SPARSE_PARTS = {
 _REGISTRIES = {"_parameters": Role.WEIGHT, "_buffers": Role.WEIGHT, "_modules": None}
 
 
-def _place(device: Any) -> str:
+def place_of(device: Any) -> str:
     return "host" if device.type == "cpu" else f"{device.type}:{device.index or 0}"
 
 
@@ -41,7 +41,7 @@ def storage_spans(storage: Any, role: Role | None = None) -> list[Span]:
         address = storage.data_ptr()
     except RuntimeError:  # a wrapper subclass, whose data is in its attributes
         return []
-    place = "disk" if _is_mapped(storage) else _place(device)
+    place = "disk" if _is_mapped(storage) else place_of(device)
     users = sys.modules["torch"]._C._storage_Use_Count(storage._cdata) - 1
     return [Span(place, address, storage.nbytes(), "other tensors", role, users)] if address else []
 
@@ -91,7 +91,7 @@ def _tensor_facts(tensor: Any) -> Facts:
             return facts | {"bytes": 0}
         mapped = any(_is_mapped(torch.Tensor.untyped_storage(part)) for part in parts)
         size = sum(map(dense_size, parts))
-    return facts | {"bytes": size, "place": "disk" if mapped else _place(device)}
+    return facts | {"bytes": size, "place": "disk" if mapped else place_of(device)}
 
 
 def dense_size(tensor: object) -> int:
