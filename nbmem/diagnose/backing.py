@@ -11,6 +11,10 @@ from nbmem.units import GIB, MIB
 _SURGE = 128 * MIB
 _SENDING = re.compile(r"multiprocessing[\\/](reduction|spawn|popen_spawn_\w+|popen_forkserver)\.py")
 _COMPILING = re.compile(r"\b(compile|eval|exec|literal_eval|ast\.parse)\(")
+# A line that allocates by a size which it is given.
+SIZED_CALL = re.compile(
+    r"\b(read|zfill|bytearray|bytes|zeros|empty|ones|full|fromfile|ndarray|resize)\((?!\))|[\]\"'] *\* *\w"
+)
 
 
 def is_backed(failure: Failure, frames: Sequence[Frame], account: Account, profile: Profile) -> bool:
@@ -26,12 +30,19 @@ def is_backed(failure: Failure, frames: Sequence[Frame], account: Account, profi
             return _host_was_full(account, profile)
         case "sending-to-worker":
             surged = profile.host.peak - profile.host.start > _SURGE or _host_was_full(account, profile)
-            return surged and any(_SENDING.search(frame.filename) for frame in frames)
+            return surged and is_sending(frames)
+        case "allocating":
+            return bool(SIZED_CALL.search(innermost))
         case "not-importing":
             return not innermost.startswith(("import ", "from ")) or _host_was_full(account, profile)
         case "not-compiling":
             return not _COMPILING.search(innermost) or _host_was_full(account, profile)
     return True
+
+
+def is_sending(frames: Sequence[Frame]) -> bool:
+    """Whether the frames were pickling what a spawned worker starts with."""
+    return any(_SENDING.search(frame.filename) for frame in frames)
 
 
 def _host_was_full(account: Account, profile: Profile) -> bool:

@@ -102,7 +102,7 @@ def _read_failure(wording: Wording, message: str) -> Failure:
         shape=shape,
         dtype=dtype,
         needs=wording.needs,
-        certain=wording.certain and wording.needs in ("", "not-importing", "not-compiling"),
+        certain=wording.certain and wording.needs in ("", "not-importing", "not-compiling", "allocating"),
         in_worker="worker process" in message or wording.form == "worker-died",
         stated=_stated(place, message) if wording.resource == "gpu" else None,
     )

@@ -6,7 +6,7 @@ from nbmem.records import Resource
 
 Form = Literal["refused", "absurd", "worker-died", "stopped"]
 # What must also be true for an ambiguous text to count.
-Backing = Literal["", "full-host", "full-gpu", "sending-to-worker", "not-importing", "not-compiling"]
+Backing = Literal["", "full-host", "full-gpu", "sending-to-worker", "not-importing", "not-compiling", "allocating"]
 
 
 class Wording(NamedTuple):
@@ -22,7 +22,7 @@ class Wording(NamedTuple):
 WORDINGS = (
     Wording(r"StringDType|Parser stack overflowed|s_push: parser stack", None),
     Wording(r"exited unexpectedly with exit code|is killed by signal: (?!Killed|Bus error)", None),
-    Wording(r"device-side assert|illegal memory access", None),
+    Wording(r"device-side assert triggered|illegal memory access", None),
     Wording(r"Tried to allocate more than 1EB", "gpu", "torch", "absurd"),
     Wording(r"(CUDA|HIP|XPU|MPS backend) out of memory|Allocation on device|Invalid buffer size: \d", "gpu", "torch"),
     Wording(r"(CUDA|HIP) error: out of memory|cuda runtime error \(2\)|^torch\.[\w.]*OutOfMemoryError", "gpu", "torch"),
@@ -51,6 +51,8 @@ WORDINGS = (
     Wording(r"Storage size calculation overflowed", "host", "torch", "absurd"),
     Wording(r"Product space too large to allocate", "host", "pandas", "absurd"),
     Wording(r"OverflowError: (cannot fit 'int' into an index-sized|byte string is too large)", "host", form="absurd"),
+    Wording(r"OverflowError: \w+ (length )?exceeds system's maximum size", "host", form="absurd"),
+    Wording(r"OverflowError: Python int too large to convert to C", "host", form="absurd", needs="allocating"),
     Wording(r"is killed by signal: Killed", "host", "torch", "worker-died", certain=False),
     Wording(r"(?s)TerminatedWorkerError.*SIGKILL", "host", "joblib", "worker-died", certain=False),
     Wording(r"DataLoader worker \(pid.* exited unexpectedly", "host", "torch", "worker-died", "full-host"),
