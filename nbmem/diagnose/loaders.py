@@ -48,6 +48,7 @@ class Loader:
 class LiveLoader(NamedTuple):
     loader: Loader
     dataset: object
+    options: Mapping[str, Any]  # by the names of DataLoader's arguments
 
 
 def loaders_in_reach(live: Live) -> tuple[Loader, ...]:
@@ -56,7 +57,7 @@ def loaders_in_reach(live: Live) -> tuple[Loader, ...]:
 
 
 def live_loaders(live: Live) -> list[LiveLoader]:
-    """The same, each with its dataset, which must not be kept."""
+    """The same, each with its dataset and options, which must not be kept."""
     if (loader_class := library_class("torch.utils.data", "DataLoader")) is None:
         return []
     variables = [(name, value) for name, value in live.namespace.items() if not name.startswith("_")]
@@ -198,7 +199,7 @@ def _describe(options: Mapping[str, Any], name: str | None) -> LiveLoader:
         dataset_type="" if dataset is MISSING else class_name(type(dataset)),
         persistent=options.get("persistent_workers") is True,
     )
-    return LiveLoader(loader, dataset)
+    return LiveLoader(loader, dataset, options)
 
 
 def _count(value: Any) -> int | None:
