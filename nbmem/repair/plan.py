@@ -78,6 +78,11 @@ def _counterpart(statement: ast.stmt, before: ParsedCell, edit: Edit, after: Par
     for node in ast.walk(after.tree):
         if isinstance(node, ast.stmt) and after.end(node) == end and ast.dump(node) == ast.dump(statement):
             return node
+    # An edited assignment stays done, as at the top level; the cause's own actions see to its variable.
+    start = edit.moved(before.start(statement))
+    for node in ast.walk(after.tree) if isinstance(statement, ast.Assign) else ():
+        if isinstance(node, ast.Assign) and after.start(node) == start:
+            return node
     raise UnsafeEdit("the fix changes a statement that has already run")
 
 

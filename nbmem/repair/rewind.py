@@ -8,12 +8,11 @@ from dataclasses import dataclass, field
 from nbmem.diagnose.evidence import Evidence, Frame
 from nbmem.records import Action
 from nbmem.repair.progress import Progress
-from nbmem.source.changes import Touch, fresh_names, touches
+from nbmem.source.changes import Touch, fresh_names, only_sets_modes, touches
 from nbmem.source.names import Site, bound_names, calls, is_from, last_name, mentions, root_name
 from nbmem.source.parsing import Function
 from nbmem.units import listed, plural
 
-_MODES = ("no_grad", "inference_mode", "enable_grad", "set_grad_enabled", "autocast")
 _EMPTY_MAKERS = frozenset(
     {"list", "dict", "set", "tuple", "deque", "defaultdict", "Counter", "OrderedDict", "float", "int", "str", "len"}
     | {"range", "zeros", "zeros_like", "empty", "full", "ones", "tensor", "array", "DataFrame", "Series", "to", "cuda"}
@@ -53,7 +52,7 @@ def _done_inside(statement: ast.stmt, frame: Frame | None) -> Iterator[ast.stmt]
     """A block that only sets a mode can be entered again and resumed in the middle."""
     while frame and isinstance(statement, ast.With):
         failed = [inner for inner in statement.body if inner.lineno <= frame.line <= (inner.end_lineno or 0)]
-        if len(failed) != 1 or any(last_name(item.context_expr) not in _MODES for item in statement.items):
+        if len(failed) != 1 or not only_sets_modes(statement):
             return
         yield from statement.body[: statement.body.index(failed[0])]
         statement = failed[0]

@@ -4,12 +4,13 @@ import ast
 from collections.abc import Container, Iterable, Iterator
 from typing import Literal, NamedTuple
 
-from nbmem.source.names import root_name
+from nbmem.source.names import last_name, root_name
 from nbmem.source.parsing import Comprehension, Function
 
 # "grow" only adds at the end, "store" sets an item afresh, and "alter" builds on the old value in any other way.
 How = Literal["read", "bind", "grow", "store", "alter"]
 
+_MODES = ("no_grad", "inference_mode", "enable_grad", "set_grad_enabled", "autocast")
 _GROWING = frozenset({"append", "extend"})
 _ALTERING = frozenset(
     {"add", "appendleft", "insert", "pop", "popleft", "popitem", "put", "remove", "update", "write", "writelines"}
@@ -67,6 +68,11 @@ def fresh_names(found: Iterable[Touch]) -> set[str]:
     for touch in found:
         first.setdefault(touch.name, touch.how)
     return {name for name, how in first.items() if how == "bind"}
+
+
+def only_sets_modes(block: ast.AST) -> bool:
+    """Whether it is a `with` block that can be entered again at no cost, such as `with torch.no_grad():`."""
+    return isinstance(block, ast.With) and all(last_name(item.context_expr) in _MODES for item in block.items)
 
 
 def _all(nodes: Iterable[ast.AST]) -> Iterator[Touch]:
