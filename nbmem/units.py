@@ -37,6 +37,11 @@ def format_shape(shape: Sequence[int]) -> str:
     return str(tuple(shape))
 
 
+def format_dimensions(shape: Sequence[int]) -> str:
+    """A shape as arithmetic: `30,000 × 512`."""
+    return " × ".join(f"{size:,}" for size in shape)
+
+
 def plural(count: int, noun: str, nouns: str = "") -> str:
     """`1 worker`, `2,000 workers`."""
     return f"{count:,} {noun if count == 1 else nouns or noun + 's'}"
