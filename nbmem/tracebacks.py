@@ -2,10 +2,15 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
-from types import FrameType, TracebackType
+from types import CodeType, FrameType, TracebackType
 
 _LONGEST_CHAIN = 50
 _MACHINERY = ("IPython.", "ipykernel.", "nbmem.", "decorator")
+
+
+def function_name(code: CodeType) -> str:
+    """IPython 7.34 calls a cell's top level `<cell line: 3>`, where Python says `<module>`."""
+    return "<module>" if code.co_name.startswith("<cell line") else code.co_name
 
 
 def chain(error: BaseException) -> list[BaseException]:
@@ -31,7 +36,7 @@ def entries(error: BaseException) -> Iterator[TracebackType]:
 def function_frames(error: BaseException) -> list[FrameType]:
     """The frames of the whole chain that have locals of their own."""
     frames = {id(entry.tb_frame): entry.tb_frame for linked in chain(error) for entry in entries(linked)}
-    return [frame for frame in frames.values() if frame.f_code.co_name != "<module>"]
+    return [frame for frame in frames.values() if function_name(frame.f_code) != "<module>"]
 
 
 def frame_locals(error: BaseException) -> dict[str, object]:

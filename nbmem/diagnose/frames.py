@@ -33,7 +33,7 @@ def capture_frames(
     pairs: list[tuple[Frame, FrameType | None]] = []
     for entry in _joined_entries(error, cause):
         code = entry.tb_frame.f_code
-        frame = _locate(code.co_filename, code.co_name, entry.tb_lineno or 0, notebook, entry)
+        frame = _locate(code.co_filename, tracebacks.function_name(code), entry.tb_lineno or 0, notebook, entry)
         if frame is not None:
             module = str(entry.tb_frame.f_globals.get("__name__", ""))
             pairs.append((replace(frame, module=module, values=_values(frame, entry.tb_frame)), entry.tb_frame))
@@ -42,6 +42,11 @@ def capture_frames(
         if frame := _locate(filename, function, int(line), notebook):
             pairs.append((replace(frame, in_worker=True), None))
     return pairs
+
+
+def is_users_file(filename: str) -> bool:
+    """A cell, or a file that no package installed."""
+    return not _INSTALLED.search(filename) or filename.startswith("<ipython-input")
 
 
 def _joined_entries(error: BaseException, cause: BaseException) -> list[TracebackType]:
@@ -60,8 +65,7 @@ def _locate(
 ) -> Frame | None:
     compiled = linecache.getline(filename, line)
     if (origin := notebook.origin(filename, function, line)) is None:
-        is_users = not _INSTALLED.search(filename) or filename.startswith("<ipython-input")
-        return Frame(filename, function, line, compiled.rstrip()[:_LONGEST_LINE], is_users=is_users)
+        return Frame(filename, function, line, compiled.rstrip()[:_LONGEST_LINE], is_users=is_users_file(filename))
     lines, editor_line = split_lines(origin.cell.source), origin.line(line)
     if not header_length(lines) < editor_line <= len(lines):
         return None  # the call of a cell magic, whose body has the next frame

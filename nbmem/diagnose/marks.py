@@ -7,7 +7,11 @@ from contextlib import suppress
 from types import FrameType, FunctionType
 from typing import Any
 
+from nbmem.holders.libraries.matplotlib import open_figures
 from nbmem.source.names import words
+from nbmem.tracebacks import function_name
+
+OPEN_FIGURES = "len(plt.get_fignums())"  # its key among the values
 
 _SOURCE_READ = 20_000
 _SMALL_DICT = 32
@@ -36,6 +40,9 @@ class Marks:
                 for key, item in list(value.items()):
                     if type(key) is str:
                         self._note(f"{name}[{key!r}]", item)
+        if figures := open_figures():
+            self.values[OPEN_FIGURES] = len(figures)
+        self.figures = frozenset(name for name, _ in figures)
         self._random = _random_states()
 
     def _note(self, path: str, value: Any) -> None:
@@ -99,7 +106,7 @@ class StepCounter:
         if sys.modules["torch"].compiler.is_compiling():
             return  # tracing this hook would break the user's graph
         frame: FrameType | None = sys._getframe()
-        while frame is not None and frame.f_code.co_name != "<module>":
+        while frame is not None and function_name(frame.f_code) != "<module>":
             frame = frame.f_back
         if frame is not None:
             self._steps[frame.f_code.co_filename, frame.f_lineno] += 1

@@ -6,6 +6,7 @@ from types import CodeType, FrameType
 from typing import NamedTuple
 
 from nbmem.profile.peaks import Interval, Peaks
+from nbmem.tracebacks import function_name
 
 # A reading takes about 15 µs. A line may have so many, and then so many more for each second that passes.
 _FREE_READINGS = 25
@@ -62,7 +63,7 @@ class LineMeter:
         if untraced_from and self.is_running(frame) and self._stack[-1].place.untraced_from:
             return
         now = self.leave(frame)
-        place = Place(frame.f_code.co_filename, frame.f_code.co_name, line, untraced_from)
+        place = Place(frame.f_code.co_filename, function_name(frame.f_code), line, untraced_from)
         self._stack.append(_Running(id(frame), place, now.host, now.host, now.device or 0, now.device or 0))
 
     def leave(self, frame: FrameType | None) -> Interval:

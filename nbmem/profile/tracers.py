@@ -9,6 +9,7 @@ from typing import Any, Protocol
 
 from nbmem.errors import Refusal
 from nbmem.profile.line_meter import LineMeter
+from nbmem.tracebacks import function_name
 
 _INLINE_SCOPES = frozenset({"<listcomp>", "<setcomp>", "<dictcomp>", "<genexpr>", "<lambda>"})
 _RESUMABLE = CO_GENERATOR | CO_COROUTINE | CO_ASYNC_GENERATOR
@@ -150,7 +151,7 @@ class _SetTraceTracer:
 
     def _suspend(self, frame: FrameType) -> None:
         # A generator's frame outlives its turn, so wait for the code that drives it.
-        while frame.f_code.co_flags & _RESUMABLE and frame.f_code.co_name != "<module>" and frame.f_back:
+        while frame.f_code.co_flags & _RESUMABLE and function_name(frame.f_code) != "<module>" and frame.f_back:
             if (frame := frame.f_back).f_trace == self._on_event:
                 self._meter.enter(frame, frame.f_lineno, untraced_from=True)
         sys.settrace(None)
