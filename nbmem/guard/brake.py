@@ -45,9 +45,14 @@ class Brake:
         if sys.getprofile() == self._on_event:
             sys.setprofile(None)
 
+    def finish(self) -> None:
+        was_engaged = self._engaged
+        self.release()
+        if was_engaged:
+            self.has_acted |= self._threads.stop_finally()
+
     def stop_threads(self) -> None:
-        if self._engaged:
-            self.has_acted |= self._threads.stop()
+        self.has_acted |= self._threads.stop()
 
     def may_raise_in(self, frame: FrameType | None) -> bool:
         """Whether a signal handler that interrupted `frame` should raise `take_due()`."""

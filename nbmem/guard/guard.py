@@ -107,8 +107,7 @@ class Guard:
         self._board.cell = 0
         clamp.lift(self._board, os.getpid())
         gatekeeper.disarm()
-        run.brake.stop_threads()
-        run.brake.release()
+        run.brake.finish()
         self._stop = self._outcome(run)
         self._run = None
         if self._box:

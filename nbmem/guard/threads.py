@@ -14,7 +14,8 @@ from nbmem.guard.monitor.files import read
 from nbmem.guard.stops import MemoryStop
 
 _ROUND_SECONDS = 0.015
-_GROWING_FAULTS = 200  # page faults in one round
+_LAST_LOOK_SECONDS = 0.05
+_GROWING_FAULTS = 200  # page faults since the stop
 
 
 class CellThreads:
@@ -35,10 +36,20 @@ class CellThreads:
         for thread, frame in sys._current_frames().items():
             if thread in self._bystanders or thread == threading.get_ident():
                 continue
-            acted |= _cancel_queued_tasks(frame)
+            if tasks := _task_queue(frame):
+                acted |= _cancel(tasks)
             if runs_user_code(frame):
                 ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(thread), ctypes.py_object(MemoryStop))
                 acted = True
+        return acted
+
+    def stop_finally(self) -> bool:
+        """A cell can fail faster than an older thread gives itself away, so the last round waits a moment."""
+        acted = self.stop()
+        others = [frame for thread, frame in sys._current_frames().items() if thread != threading.get_ident()]
+        if any(runs_user_code(frame) or _task_queue(frame) for frame in others):
+            time.sleep(_LAST_LOOK_SECONDS)
+            acted |= self.stop()
         return acted
 
     def _find_growing_bystanders(self) -> None:
@@ -46,21 +57,20 @@ class CellThreads:
             if thread.ident in self._bystanders:
                 fields = read(f"/proc/self/task/{thread.native_id}/stat").rpartition(b")")[2].split()
                 faults = int(fields[7]) if fields else 0
-                if faults - self._faults.get(thread.ident, faults) > _GROWING_FAULTS:
+                if faults - self._faults.setdefault(thread.ident, faults) > _GROWING_FAULTS:
                     self._bystanders.remove(thread.ident)
-                self._faults[thread.ident] = faults
 
 
-def _cancel_queued_tasks(frame: FrameType | None) -> bool:
-    """A ThreadPoolExecutor's worker survives any exception, and takes the next task."""
+def _task_queue(frame: FrameType | None) -> Any:
+    """The queue of a ThreadPoolExecutor's worker, which survives any exception and takes the next task."""
     while frame is not None:
         if frame.f_code.co_name == "_worker" and frame.f_globals.get("__name__") == "concurrent.futures.thread":
-            return _drain(frame.f_locals.get("work_queue", queue.SimpleQueue()))
+            return frame.f_locals.get("work_queue")
         frame = frame.f_back
-    return False
+    return None
 
 
-def _drain(tasks: "queue.SimpleQueue[Any]") -> bool:
+def _cancel(tasks: "queue.SimpleQueue[Any]") -> bool:
     taken = []
     with suppress(queue.Empty):
         while True:
