@@ -129,7 +129,7 @@ class Session:
         from nbmem.repair.diagnosis import explain
 
         profile, marks, steps, stop = recording
-        run = Circumstances(profile, marks, steps, self.frames.earlier_error, stop)
+        run = Circumstances(profile, marks, steps, self.frames.earlier_error, stop, self.mover.folder)
         if (live := capture(error, run, self.shell, self.notebook, self.probes)) is None:
             return None
         self.frames.note_memory_error(error)
@@ -175,15 +175,20 @@ class Session:
         self.tell(self.frames.release(self.shell.last_error()))
         return free_hidden(self.shell, self.probes, before)
 
-    def offload(self, names: Sequence[str]) -> str:
+    def offload(self, names: Sequence[str], place: str | None = None) -> str:
         self.require_turn()
         self.tell(self.frames.release())
-        return self.mover.offload(names)
+        return self.mover.offload(names, place)
 
     def restore(self, names: Sequence[str]) -> str:
         self.require_turn()
         self.tell(self.frames.release())
         return self.mover.restore(names)
+
+    def delete(self, names: Sequence[str]) -> str:
+        self.require_turn()
+        self.tell(self.frames.release())
+        return self.mover.delete(names)
 
     def require_turn(self) -> None:
         """A click can arrive on another thread, or while a cell awaits."""
