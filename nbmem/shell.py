@@ -69,6 +69,11 @@ class Shell:
                     found.setdefault(name, value)
         return found
 
+    def stores(self) -> list[dict[str, Any]]:
+        """The namespace, and the dicts outside it in which IPython keeps displayed results."""
+        keepers = (self.ipython.displayhook, self.ipython.last_execution_result)
+        return [self.namespace, self.ipython.user_ns_hidden, *(keeper.__dict__ for keeper in keepers if keeper)]
+
     def drop_output(self, name: str) -> None:
         """Remove one of `outputs()` from all the places where IPython keeps it."""
         value = self.outputs().get(name)

@@ -34,6 +34,8 @@ class Live:
     error: BaseException
     frames: tuple[tuple[Frame, FrameType], ...]  # the kernel's own, outermost first
     namespace: Mapping[str, object]
+    shell: Shell
+    spill_folder: str | None
 
     def resolve(self, expression: str | ast.expr, frame: Frame | None = None) -> object:
         """A name, attribute or key as that frame, or else the notebook, sees it; MISSING if it cannot be told."""
@@ -50,6 +52,7 @@ class Circumstances:
     steps: Mapping[tuple[str, int], int]
     earlier_error: EarlierError | None
     stop: Stop | None
+    spill_folder: str | None = None
 
 
 def capture(error: BaseException, run: Circumstances, shell: Shell, notebook: Notebook, probes: Probes) -> Live | None:
@@ -80,7 +83,8 @@ def capture(error: BaseException, run: Circumstances, shell: Shell, notebook: No
         stop=run.stop,
     )
     evidence = replace(evidence, uses=_uses(evidence, variables), optimizer_steps=_steps(evidence, run, notebook))
-    return Live(evidence, error, tuple((frame, live) for frame, live in pairs if live), shell.namespace)
+    own_frames = tuple((frame, live) for frame, live in pairs if live)
+    return Live(evidence, error, own_frames, shell.namespace, shell, run.spill_folder)
 
 
 def _stopped(error: BaseException, stop: Stop) -> Suspect:

@@ -1,6 +1,6 @@
 """What an action may work on."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from nbmem.diagnose.marks import Marks
@@ -26,6 +26,7 @@ class Workbench:
     probes: Probes
     mover: Mover
     marks: Marks  # from the start of the failed run
+    tell: Callable[[Sequence[str]], None]  # shows notices to the user
 
     def run(self, code: str, cell: Cell | None = None) -> None:
         """Run code in the user's namespace. If it is an excerpt of `cell`, tracebacks will point into that."""

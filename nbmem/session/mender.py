@@ -137,7 +137,7 @@ class Mender:
 
     def _apply(self, fix: Fix, journal: Journal) -> Cell:
         session, case = self._session, self._open_case()
-        bench = Workbench(session.shell, session.notebook, session.probes, session.mover, case.marks)
+        bench = Workbench(session.shell, session.notebook, session.probes, session.mover, case.marks, session.tell)
         cell = journal.apply(fix, case.incident.cell, bench)
         self._journal, case.closed_because = journal, "a fix has been applied"
         return cell
