@@ -1,55 +1,70 @@
 """Shows the session's news in the notebook or the terminal."""
 
 import sys
-import time
 from collections.abc import Callable
+from functools import partial
 
-from IPython.display import DisplayHandle, display
-
+from nbmem.errors import contained
 from nbmem.ipython.bridge import Bridge
 from nbmem.ipython.cards import Cards
+from nbmem.ipython.dashboard import Dashboard
+from nbmem.ipython.feed import Feed
+from nbmem.ipython.live_view import LiveView
+from nbmem.ipython.offers import Offers
 from nbmem.ipython.options import NbMem
-from nbmem.records import Edit, Incident, Outcome, Profile
+from nbmem.ipython.outputs import Output, bundle_of
+from nbmem.records import Edit, Incident, Outcome, Profile, render
 from nbmem.session import Mender, Request, Session
 from nbmem.shell import Shell
 from nbmem.views import summary_line
+from nbmem.views.blocks import remark
 
-_FRAME_INTERVAL = 0.25
+_IN_SIDEBAR = "The memory panel is in the right sidebar."
 
 
 class Presenter:
     def __init__(self, shell: Shell, options: NbMem) -> None:
         self._shell, self._options = shell, options
-        self._live: DisplayHandle | None = None
-        self._next_frame = 0.0
+        self._live: LiveView | None = None
+        self._dashboard: Dashboard | None = None
 
     def attach(self, session: Session, mender: Mender) -> None:
-        self._session, self._mender = session, mender
+        self._session = session
         self._bridge = Bridge(self._shell)
+        self._offers = Offers(session)
         self._cards = Cards(session, mender, self._bridge)
+        self._feed = Feed(session, self._offers, self._bridge)
+
+    def run_started(self, snapshot: Callable[[], Profile], request: Request | None) -> None:
+        self._close_live_view()
+        self._feed.run_started()
+        if dashboard := self._live_dashboard:
+            dashboard.run_started()
+        if request and not request.quiet and self._shell.is_attended:
+            self._live = LiveView(self._shell, snapshot())
+
+    def run_progressed(self, snapshot: Callable[[], Profile]) -> None:
+        self._feed.run_progressed(snapshot)
+        if live := self._live:
+            live.advance(snapshot)
+        if dashboard := self._live_dashboard:
+            dashboard.run_progressed(snapshot)
+
+    def run_finished(self, profile: Profile, request: Request | None) -> None:
+        live, self._live = self._live, None
+        if live:
+            live.finish(profile)
+        elif request and not request.quiet:
+            Output(self._shell, render(profile))
+        elif self._options.summary and not request:
+            print(summary_line(profile))
+        self._feed.run_finished(profile)
 
     def cell_ended(self) -> None:
         self._cards.retire_outdated()
-
-    def run_started(self, snapshot: Callable[[], Profile], request: Request | None) -> None:
-        self._live = None
-        if request and not request.quiet and self._shell.is_kernel:
-            self._live = display(snapshot(), display_id=True)
-            self._next_frame = time.monotonic() + _FRAME_INTERVAL
-
-    def run_progressed(self, snapshot: Callable[[], Profile]) -> None:
-        if self._live and time.monotonic() >= self._next_frame:
-            self._next_frame = time.monotonic() + _FRAME_INTERVAL
-            self._live.update(snapshot())
-
-    def run_finished(self, profile: Profile, request: Request | None) -> None:
-        if self._live:
-            self._live.update(profile)
-            self._live = None
-        elif request and not request.quiet:
-            display(profile)
-        elif self._options.summary and not request:
-            print(summary_line(profile))
+        if dashboard := self._live_dashboard:
+            with contained("Updating the dashboard"):
+                dashboard.cell_ended()
 
     def incident_found(self, incident: Incident) -> None:
         self._cards.show_incident(incident)
@@ -61,15 +76,47 @@ class Presenter:
         self._cards.show_undone(message, edits)
 
     def progress(self, task: str, done: int, total: int) -> None:
-        print(f"\r{task}: {done / max(total, 1):.0%}", end="\n" if done >= total else "", flush=True)
+        if errand := self._offers.errand:
+            errand.progress(task, done, total)
+        else:
+            print(f"\r{task}: {done / max(total, 1):.0%}", end="\n" if done >= total else "", flush=True)
 
     def notice(self, text: str) -> None:
-        print(f"nbmem: {text}", file=sys.stderr)
+        if errand := self._offers.errand:
+            errand.notices.append(text)
+        else:
+            print(f"nbmem: {text}", file=sys.stderr)
 
     def show_panel(self) -> None:
-        display(self._session.report())
+        self._close_dashboard()
+        if self._bridge.has_extension:
+            self._bridge.ask("open", lambda _: None)
+            Output(self._shell, bundle_of(remark(_IN_SIDEBAR)))
+        else:  # or it has not had its turn to say hello
+            self._dashboard = Dashboard(self._session, self._offers)
+            self._bridge.ask("open", partial(_give_way, self._dashboard))
 
     def close(self) -> None:
+        self._close_live_view()
+        self._close_dashboard()
         self._cards.close()
         self._bridge.close()
-        self._live = None
+
+    @property
+    def _live_dashboard(self) -> Dashboard | None:
+        dashboard = self._dashboard
+        return dashboard if dashboard and dashboard.is_live else None
+
+    def _close_live_view(self) -> None:
+        live, self._live = self._live, None
+        if live:
+            live.close()
+
+    def _close_dashboard(self) -> None:
+        if dashboard := self._live_dashboard:
+            dashboard.close()
+
+
+def _give_way(dashboard: Dashboard, refusal: str) -> None:
+    if not refusal:
+        dashboard.close(remark(_IN_SIDEBAR))

@@ -47,6 +47,13 @@ def holder_name(holder: Holder) -> Piece:
     return inline(names, span("quiet", words(f"and {more:,} more")) if more > 0 else NOTHING, _hidden(holder))
 
 
+def holder_line(holder: Holder) -> Piece:
+    """One holder on one line, to go beside its buttons."""
+    facts = f"{_total([holder])} · {place_title(holder.place)}"
+    description = span("aside quiet small", words(holder_description(holder), 110))
+    return inline(span("strong", holder_name(holder)), span("aside", words(facts)), description)
+
+
 def _rows(holders: Holders, most: int) -> list[Row]:
     largest = max((holder.bytes for holder in holders), default=0)
     rows: list[Row] = [_row(holder, largest) for holder in holders[:most]]
@@ -65,7 +72,7 @@ def _row(holder: Holder, largest: int) -> list[Piece]:
     return [
         metered(_total([holder]), holder.bytes, largest, colours.of_place(holder.place)),
         holder_name(holder),
-        span("quiet", words(_description(holder), 110)),
+        span("quiet", words(holder_description(holder), 110)),
         _cell(holder.made_in),
         _cell(holder.last_used_in),
     ]
@@ -78,7 +85,7 @@ def _hidden(holder: Holder) -> Piece:
     return mark(f"hidden: {origins}" if origins else "hidden", "caution")
 
 
-def _description(holder: Holder) -> str:
+def holder_description(holder: Holder) -> str:
     shape = "" if holder.shape is None else format_shape(holder.shape)
     what = " ".join(filter(None, [holder.type, shape, holder.dtype]))
     parts = [part for part in holder.parts if part.bytes]

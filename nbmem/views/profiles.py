@@ -27,8 +27,12 @@ def summary_line(profile: Profile) -> str:
 
 def profile_view(profile: Profile) -> Piece:
     """While the cell runs, nothing is shown that would change the view's height."""
-    top = stack(_status(profile), panels(profile))
+    top = profile_top(profile)
     return top if profile.running else stack(top, lines_view(profile), notes((*_mapped(profile), *profile.notes)))
+
+
+def profile_top(profile: Profile) -> Piece:
+    return stack(_status(profile), panels(profile))
 
 
 def panels(profile: Profile) -> Piece:

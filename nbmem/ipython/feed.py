@@ -1,0 +1,114 @@
+"""What the extension's footers and panel are drawn from: runs, which are sent, and surveys, which it asks for."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from nbmem.ipython.bridge import Bridge, Message
+from nbmem.ipython.offers import FREE, Offer, Offers
+from nbmem.ipython.pacing import Pacer
+from nbmem.profile.timeline import thinned
+from nbmem.records import Account, Holder, Part, Profile
+from nbmem.session import Session
+from nbmem.views import colours
+from nbmem.views.holders import holder_description
+from nbmem.views.markup import clip
+from nbmem.views.timeline import uses
+from nbmem.views.wording import first_line
+
+_PULSE_INTERVAL = 0.5
+_MOST_SAMPLES = 80
+_MOST_TIMELINES = 20  # as many runs as the panel draws
+
+
+class Feed:
+    def __init__(self, session: Session, offers: Offers, bridge: Bridge) -> None:
+        self._session, self._offers, self._bridge = session, offers, bridge
+        self._pacer: Pacer | None = None
+        bridge.serve("runs", self._runs)
+        bridge.serve("survey", self._survey)
+        bridge.serve("act", self._act)
+
+    def run_started(self) -> None:
+        has_footer = (cell := self._session.recorder.cell) is not None and cell.id is not None
+        self._pacer = Pacer(_PULSE_INTERVAL) if has_footer else None
+
+    def run_progressed(self, snapshot: Callable[[], Profile]) -> None:
+        """A busy kernel hears no request, so a panel that is opened in mid-cell lives on the footer's reports."""
+        if self._pacer and self._pacer.is_due():
+            self._bridge.send("run", run=_run(snapshot()))
+
+    def run_finished(self, profile: Profile) -> None:
+        if profile.cell.id is not None:
+            self._bridge.send("run", run=_run(profile))
+
+    def _runs(self) -> list[Message]:
+        profiles = [profile for profile in self._session.recorder.log.history() if profile.cell.id]
+        older, latest = profiles[:-_MOST_TIMELINES], profiles[-_MOST_TIMELINES:]
+        return [*(_run(profile, samples=2) for profile in older), *map(_run, latest)]
+
+    def _survey(self) -> Message:
+        self._session.require_turn()
+        report = self._session.report()
+        holders = [_holder(*row) for row in self._offers.for_largest(report.holders)]
+        return {"gauges": _gauges(report.account), "holders": holders, "free": FREE._asdict()}
+
+    def _act(self, **offer: Any) -> str:
+        try:
+            return self._offers.take_up(Offer(**offer), self._send_progress)
+        finally:
+            self._bridge.send("changed")
+
+    def _send_progress(self, text: str, done: int, total: int) -> None:
+        self._bridge.send("progress", text=text, done=done, total=total)
+
+
+def _holder(holder: Holder, offers: Sequence[Offer]) -> Message:
+    return {
+        "name": clip(", ".join(holder.names[:3]), 120),
+        "place": holder.place,
+        "bytes": holder.bytes,
+        "estimated": holder.estimated,
+        "what": clip(holder_description(holder), 200),
+        "hidden": holder.hidden,
+        "actions": [offer._asdict() for offer in offers],
+    }
+
+
+def _run(profile: Profile, samples: int = _MOST_SAMPLES) -> Message:
+    timeline = thinned(profile.timeline, samples)
+    places = []
+    for index, (name, use) in enumerate(uses(profile).items(), -1):
+        if name == "host":
+            sizes = [sample.host + sample.workers for sample in timeline]
+        else:
+            sizes = [sample.devices[index] for sample in timeline if index < len(sample.devices)]
+        workers = timeline[-1].workers if timeline and name == "host" else 0
+        figures = {"now": use.end, "peak": use.peak, "exact": use.exact, "kept": use.kept, "limit": use.limit}
+        places.append({"name": name, "colour": colours.of_place(name), "workers": workers, "sizes": sizes, **figures})
+    return {
+        "cell": profile.cell.id,
+        "count": profile.cell.count,
+        "line": clip(first_line(profile.cell), 80),
+        "started": profile.started,
+        "seconds": profile.seconds,
+        "running": profile.running,
+        "failed": profile.failed,
+        "workers": profile.workers_peak,
+        "forecast": profile.forecast and profile.forecast.to_dict(),
+        "times": [round(sample.seconds, 3) for sample in timeline],
+        "places": places,
+    }
+
+
+def _gauges(account: Account) -> list[Message]:
+    host, limit = account.host, account.host.limit
+    return [
+        _gauge("host", limit.name, limit.used, limit.total, host.parts),
+        *(_gauge(device.name, device.model, device.used, device.total, device.parts) for device in account.devices),
+    ]
+
+
+def _gauge(name: str, detail: str, used: int | None, total: int | None, parts: Sequence[Part]) -> Message:
+    paints = colours.of_parts([part.label for part in parts])
+    painted = [part.to_dict() | {"colour": paint} for part, paint in zip(parts, paints, strict=True)]
+    return {"name": name, "detail": detail, "used": used, "total": total, "parts": painted}

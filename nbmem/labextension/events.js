@@ -1,0 +1,16 @@
+// Named events with one plain value each.
+
+export class Events {
+  #listeners = new Map();
+
+  /** Returns a function that stops the listening. */
+  on(name, listener) {
+    if (!this.#listeners.has(name)) this.#listeners.set(name, new Set());
+    this.#listeners.get(name).add(listener);
+    return () => this.#listeners.get(name).delete(listener);
+  }
+
+  emit(name, value) {
+    for (const listener of [...(this.#listeners.get(name) ?? [])]) listener(value);
+  }
+}
