@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from nbmem import tracebacks
+from nbmem.diagnose.dead_workers import death_notice
 from nbmem.diagnose.wordings import WORDINGS, Backing, Form, Wording
 from nbmem.guard import MemoryStop
 from nbmem.records import DeviceAccount, Process, Record, Resource
@@ -60,6 +61,8 @@ def suspect(error: BaseException) -> Suspect | None:
     """The most telling memory failure in the error's chain. One that `needs` backing may yet prove a look-alike."""
     if isinstance(error, _SLIPS) and error.__cause__ is None and not error.__suppress_context__:
         return None
+    if (notice := death_notice(error)) and (killed := _wording(notice)):
+        return Suspect(_read_failure(killed, notice), error)
     found: list[Suspect] = []
     for linked in tracebacks.chain(error):
         name, message = f"{type(linked).__module__}.{type(linked).__name__}", message_of(linked)
