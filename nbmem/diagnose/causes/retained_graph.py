@@ -1,0 +1,84 @@
+"""A list, a dict or a running sum keeps the autograd graph of every step.
+
+**Evidence.** The running loop adds tensors with graphs to it, and those graphs still hold their saved activations. A
+training loop that sums `loss` after `backward()` is not this cause, since the backward pass has freed them.
+
+**Fix.** `.detach()` on what is added, which keeps the value, the dtype and the device. Where the sum is itself
+differentiated later, detaching would change the training, so the advice is a backward pass for each step.
+"""
+
+from nbmem.diagnose.accumulators import Accumulator, Accumulators, find_accumulators
+from nbmem.diagnose.capture import Live
+from nbmem.diagnose.evidence import Evidence
+from nbmem.diagnose.gradient_flow import Fate
+from nbmem.diagnose.rewrites.kept_values import convert_kept
+from nbmem.diagnose.rewrites.no_grad import flow_of
+from nbmem.records import Advice, Finding, Fix, Strength
+from nbmem.source.editing import UnsafeEdit
+from nbmem.units import MIB, format_bytes, listed, plural
+
+_WORTH_SAYING = 4 * MIB
+_SHARE_THAT_EXPLAINS = 1 / 3  # of all that is held
+
+
+class GraphKeepers(Accumulators):
+    """Those that hold graphs."""
+
+
+def collect(live: Live) -> GraphKeepers | None:
+    if live.evidence.held.part("activations") < _WORTH_SAYING:
+        return None
+    return GraphKeepers(one for one in find_accumulators(live) if one.graphs >= _WORTH_SAYING) or None
+
+
+def judge(evidence: Evidence) -> Finding | None:
+    if (keepers := evidence.fact(GraphKeepers)) is None:
+        return None
+    # Keepers that one loop fills share their graphs.
+    largest = max(keepers, key=lambda one: one.graphs)
+    fixes, advice = _remedies(evidence, keepers, largest.graphs)
+    return Finding(
+        "retained-graph",
+        _summary(keepers, largest),
+        culprits=tuple(one.name for one in keepers),
+        fixes=fixes,
+        advice=advice,
+        strength=_strength(evidence, largest.graphs),
+        bytes=largest.graphs,
+    )
+
+
+def _summary(keepers: GraphKeepers, largest: Accumulator) -> str:
+    addition, length = largest.additions[0], largest.value.length
+    line = addition.parsed.text(addition.statement).splitlines()[0]
+    holds = f"holds {plural(length, 'item')} with their graphs" if length else "holds the graph of every step"
+    others = [one.name for one in keepers if one is not largest]
+    also = f" So {'do' if others[1:] else 'does'} {listed(others)}." if others else ""
+    return f"Through `{line}`, `{largest.name}` {holds}: {format_bytes(largest.graphs)} of earlier activations.{also}"
+
+
+def _strength(evidence: Evidence, graphs: int) -> Strength:
+    if graphs < (evidence.shortfall or 0):
+        return Strength.POSSIBLE
+    held = sum(row.bytes for row in evidence.held)
+    return Strength.CERTAIN if graphs >= _SHARE_THAT_EXPLAINS * held else Strength.LIKELY
+
+
+def _remedies(evidence: Evidence, keepers: GraphKeepers, frees: int) -> tuple[tuple[Fix, ...], tuple[Advice, ...]]:
+    flow, names = flow_of(evidence), listed([one.name for one in keepers])
+    additions = [addition for keeper in keepers for addition in keeper.additions]
+    if any(flow.fate_of_variable(one.parsed, one.statement, one.target) is Fate.DIFFERENTIATED for one in additions):
+        text = (
+            f"A backward pass may go through {names}, so detaching would change the training. Call `backward()` on "
+            "each step's share of the loss instead: the gradients add up, and each graph is freed at once."
+        )
+        return (), (Advice(text, "(loss / steps).backward()\ntotal += loss.detach()"),)
+    title = f"Keep only detached values in {names}"
+    # The fix resumes after a top-level loop that has ended, so it would never run the changed line.
+    if not any(one.finished and not one.scope.function for one in keepers):
+        try:
+            edits = convert_kept(keepers, lambda value: value.has_graph, ".detach()")
+            return (Fix(title, "same-results", frees=frees, edits=edits),), ()
+        except UnsafeEdit:
+            pass
+    return (), (Advice(f"{title}: add `.detach()` to each tensor, or `.item()` to a single number."),)
