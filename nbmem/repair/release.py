@@ -1,6 +1,7 @@
 """Letting go of the memory that only a traceback or the output cache holds."""
 
 import re
+from collections.abc import Mapping
 
 from nbmem import tracebacks
 from nbmem.probes import Probes
@@ -35,13 +36,20 @@ def free_hidden(shell: Shell, probes: Probes, before: dict[str, int]) -> str:
     """Drop the output cache, return all that is unused to the system, and say how much came back since `before`."""
     for name in list(shell.outputs()):
         shell.drop_output(name)
+    return f"Dropped stored outputs and tracebacks, and emptied the caches. {give_back(probes, before)}"
+
+
+def give_back(probes: Probes, before: Mapping[str, int]) -> str:
+    """Return all that is unused to the system, and say how much came back in the places of `before`."""
     collect_garbage(empty_device_cache=True)
-    freed = {place: max(0, before.get(place, 0) - now) for place, now in footprint(probes).items()}
+    now = footprint(probes)
+    freed = {place: max(0, size - now.get(place, size)) for place, size in before.items()}
     amounts = [f"{format_bytes(size)} on {'the host' if place == 'host' else place}" for place, size in freed.items()]
-    return f"Dropped stored outputs and tracebacks, and emptied the caches. Freed {', '.join(amounts)}."
+    return f"Freed {', '.join(amounts)}."
 
 
 def footprint(probes: Probes) -> dict[str, int]:
-    """What this process takes from the host and from each device."""
+    """What this process takes from the host and from each device. Pages that a file backs are only borrowed."""
     devices = {device.name: device.reserved for device in probes.devices.accounts() if device.reserved is not None}
-    return {"host": probes.host.read().resident, **devices}
+    host = probes.host.read()
+    return {"host": host.resident - (host.mapped or 0), **devices}
