@@ -44,6 +44,22 @@ class Journal:
         self.fixes.append(fix)
         return fix.edited(cell)
 
+    def renumber(self, cell: Cell, count: int | None) -> Cell:
+        """A cell that is resumed in place has a new execution count."""
+        new, originals = replace(cell, count=count), self._originals
+        self._notebook.replace(cell, new)
+        self._originals = dict(originals)
+        if original := self._originals.pop(cell, None):
+            self._originals[new] = replace(original, count=count)
+
+        def undo() -> None:
+            self._originals = originals
+            if self._notebook.latest(new) == new:
+                self._notebook.replace(new, cell)
+
+        self._undos.append(undo)
+        return new
+
     def undo(self) -> list[str]:
         """Returns a sentence for each thing that could not be restored."""
         return self._undo_from(0)

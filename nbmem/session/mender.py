@@ -119,7 +119,10 @@ class Mender:
     async def _mend(self, fix: Fix, keep_going: bool, request: Request | None, in_place: bool) -> BaseException | None:
         session, journal = self._session, Journal(self._session.notebook)
         first = self._open_case().incident
-        error = await self._resume(fix, self._apply(fix, journal), request)
+        cell = self._apply(fix, journal)
+        if in_place and (running := session.shell.running_cell()):
+            cell = journal.renumber(cell, running.count)
+        error = await self._resume(fix, cell, request)
         while (incident := session.conclude(error)) and keep_going and len(journal.fixes) < MOST_RERUNS:
             if (following := _first_automatic(incident, request, journal.fixes)) is None:
                 break
