@@ -206,7 +206,7 @@ class Guard:
     def _outcome(self, run: _Run) -> Stop | None:
         board = self._board
         if board.stopped_cell == run.serial:
-            if run.brake.has_acted or board.ended_count or board.clamp:
+            if run.brake.has_acted or board.ended_count or board.clamped_cell == run.serial:
                 return self._ordered_stop()
             used, total = format_bytes(board.limit_used), format_bytes(board.limit_total)
             self._notify(f"The cell finished with memory nearly full: {used} of {total}.")

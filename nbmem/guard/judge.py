@@ -10,7 +10,8 @@ from typing import NamedTuple
 
 from nbmem.guard.frames import is_beneath_user_code, package_of
 from nbmem.guard.monitor.board import Board
-from nbmem.guard.monitor.files import held, kib, read, shared
+from nbmem.guard.monitor.files import held, kib, read
+from nbmem.guard.monitor.growth import Growth
 from nbmem.guard.monitor.rules import must_stop
 from nbmem.probes.limits import LimitProbe
 from nbmem.records import Limit
@@ -47,7 +48,7 @@ class Judge:
 
     def __init__(self, board: Board, limits: LimitProbe) -> None:
         self._board, self._limits = board, limits
-        self._least_held: int | None = None
+        self._growth = Growth(board.start_private)
         self._last: _Grant | None = None
         self._lock = threading.RLock()
 
@@ -58,23 +59,27 @@ class Judge:
         with self._lock:
             status, call = read("/proc/self/status"), (id(caller), caller.f_lasti)
             request = _Grant(size, held(status), kib(status, b"VmData:"), time.monotonic(), threading.get_ident(), call)
-            if self._least_held is None:
-                self._least_held = self._board.start_private + shared(status)
-            self._least_held = min(self._least_held, request.held)
             unfilled = self._last.unfilled_at(request) if self._last else 0
-            if limit := self._limit_exceeded(request.held, request.held - self._least_held, unfilled, size):
+            if limit := self._limit_exceeded(request.held, self._growth.measure(status), unfilled, size):
                 return limit
             self._last = request._replace(size=size + unfilled, reserved=request.reserved + size)
         return None
 
     def _limit_exceeded(self, own: int, grown: int, unfilled: int, size: int) -> Limit | None:
-        if own + unfilled + size <= self._board.ceiling:
+        if own + unfilled + size <= self._board.ceiling or _system_refuses(size):
             return None
         growth = grown + unfilled + size + self._board.workers_growth
         for limit in sorted(self._limits.read(self._board.workers), key=lambda limit: limit.free):
             if limit.kills and must_stop(limit.total, limit.used + unfilled + size, growth):
                 return dataclasses.replace(limit, used=limit.used + unfilled)
         return None
+
+
+def _system_refuses(size: int) -> bool:
+    """Linux itself fails a request for more than the machine has, and that is an ordinary error."""
+    machine = read("/proc/meminfo")
+    total = kib(machine, b"MemTotal:") + kib(machine, b"SwapTotal:")
+    return size >= 2**47 or (0 < total < size and read("/proc/sys/vm/overcommit_memory").strip() != b"1")
 
 
 def _only_reserves(caller: FrameType) -> bool:

@@ -59,16 +59,17 @@ class Poller:
             limits = [limit for limit in self._limits.read(board.workers) if limit.kills]
             deadly = [limit for limit in limits if limit.name == "host_limit" or not self._soft_ram]
             limit = min(deadly or limits, key=lambda limit: room(limit.total, limit.used))
-            short = deadly and board.guarded and must_stop(limit.total, limit.used, own + board.workers - least)
+            growth = own + board.workers - least
+            short = deadly and board.guarded and must_stop(limit.total, limit.used, growth)
             if short and board.stopped_cell != cell:
                 board.order_stop(cell, limit.name, limit.total, limit.used)
-            self._record(own, limit)
+            self._record(own, growth, limit)
             if board.stopped_cell == cell or board.wants_signal:
                 self._interrupt()
             pause = 2 * safe_pause(room(limit.total, limit.used))  # its looks cost more than the monitor's
 
-    def _record(self, own: int, limit: Limit) -> None:
+    def _record(self, own: int, growth: int, limit: Limit) -> None:
         if self._curve:
-            if self._curve.wants_stack(limit.total, limit.used):
+            if self._curve.wants_stack(limit.total, limit.used, growth):
                 faulthandler.dump_traceback(self._box["stack"], all_threads=True)
             self._curve.add(own, self._board.workers, limit.name, limit.total, limit.used)

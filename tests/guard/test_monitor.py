@@ -8,6 +8,7 @@ import pytest
 from nbmem.guard import margin
 from nbmem.guard.monitor.curve import Curve
 from nbmem.guard.monitor.gauges import Gauges
+from nbmem.guard.monitor.growth import Growth
 from nbmem.guard.monitor.rules import must_stop
 from nbmem.probes.cgroups import Cgroup
 from nbmem.records import Limit
@@ -24,6 +25,12 @@ def test_only_a_cell_that_grows_inside_the_margin_must_stop():
     assert not must_stop(16 * GIB, 15 * GIB, growth=15 * GIB)
     assert must_stop(16 * GIB, 16 * GIB - 400 * MIB, growth=GIB)
     assert not must_stop(16 * GIB, 16 * GIB - 400 * MIB, growth=10 * MIB)
+
+
+def test_growth_counts_from_the_lowest_point_and_includes_swap():
+    growth, status = Growth(start_private=100 * MIB), b"\nRssAnon: %d kB\nRssShmem: 5120 kB\nVmSwap: %d kB\n"
+    readings = [(110, 0), (60, 0), (60, 300)]
+    assert [growth.measure(status % (anon << 10, swap << 10)) // MIB for anon, swap in readings] == [10, 0, 300]
 
 
 def fake_cgroup(folder, limit, usage, cache=0):
@@ -126,6 +133,7 @@ def test_another_process_that_grows_is_named_and_never_signalled(start_kernel, t
         other.stdin.write(b"\n")
     assert reply.error is None
     assert f"because process {other.pid} " in reply.text
+    assert "(cgroup)" in stopped(kernel, "kept = []\ntrickle(kept)").error
 
 
 @pytest.mark.parametrize("platform", ["darwin", "win32"])

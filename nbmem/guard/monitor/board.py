@@ -28,13 +28,14 @@ class Board(ctypes.Structure):
         ("workers_at_stop", ctypes.c_int64),
         ("ended_count", ctypes.c_int64),
         ("ended", ctypes.c_int64 * MOST_ENDED),  # the pids of the workers that were ended
-        ("clamp", ctypes.c_int64),  # the RLIMIT_DATA that the monitor has set, or 0
+        ("clamped_cell", ctypes.c_int64),
+        ("clamp", ctypes.c_int64),  # the RLIMIT_DATA that the monitor set last, or 0
         ("unclamped", ctypes.c_int64),  # the one that it replaced
     )
 
     def begin(self, started: float, private: int) -> None:
         """Clear the board for a cell, before `cell` is set."""
-        self.ceiling = self.workers = self.workers_growth = self.neighbour = self.ended_count = self.clamp = 0
+        self.ceiling = self.workers = self.workers_growth = self.neighbour = self.ended_count = 0
         self.started, self.start_private, self.wants_signal = started, private, False
 
     def order_stop(self, cell: int, name: str, total: int, used: int) -> None:

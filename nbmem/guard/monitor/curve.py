@@ -23,10 +23,10 @@ class Curve:
         self._saved_used = self._used_at_stack = 0
         self.clamped = False
 
-    def wants_stack(self, total: int, used: int) -> bool:
-        """Whether to record the stack now. That takes a signal, so it waits until the limit is near."""
+    def wants_stack(self, total: int, used: int, growth: int) -> bool:
+        """Whether to record the stack now. That takes a signal, so it waits for growth near the limit."""
         margin = margin_below(total)
-        if room(total, used) > 1.5 * margin or used < self._used_at_stack + margin // 3:
+        if room(total, used) > 1.5 * margin or growth < margin // 8 or used < self._used_at_stack + margin // 3:
             return False
         with suppress(OSError):
             if not self._used_at_stack or os.fstat(self._stack_file).st_size > _MOST_STACK_BYTES:

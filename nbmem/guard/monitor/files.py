@@ -35,12 +35,7 @@ def held(status: bytes) -> int:
     """The bytes in a process's `status` that the system cannot take back."""
     if b"\nRssAnon:" not in status:
         return kib(status, b"VmRSS:")
-    return kib(status, b"RssAnon:") + shared(status)
-
-
-def shared(status: bytes) -> int:
-    """The part of `held` that `private` leaves out."""
-    return kib(status, b"RssShmem:")
+    return kib(status, b"RssAnon:") + kib(status, b"RssShmem:")
 
 
 def private(statm: bytes) -> int:
@@ -59,7 +54,7 @@ def process_ids() -> list[int]:
 
 
 def open_private(path: str, flags: int = 0) -> int:
-    return os.open(path, os.O_WRONLY | os.O_CREAT | flags, 0o600)
+    return os.open(path, os.O_WRONLY | os.O_CREAT | getattr(os, "O_BINARY", 0) | flags, 0o600)
 
 
 def rewrite(descriptor: int, document: object) -> None:

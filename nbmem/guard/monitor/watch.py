@@ -9,8 +9,9 @@ from . import clamp
 from .board import Board
 from .curve import Curve
 from .family import Family
-from .files import held, kib, read, shared
+from .files import held, kib, read
 from .gauges import Gauges, Level
+from .growth import Growth
 from .neighbours import Neighbours
 from .rules import margin_below, must_stop, safe_pause
 
@@ -40,7 +41,7 @@ class Watch:
     def begin(self, cell: int) -> None:
         board = self._board
         self.cell = cell
-        self._least_held: int = board.start_private + shared(read(f"/proc/{self._kernel.pid}/status"))
+        self._growth = Growth(board.start_private)
         self._others_before: dict[str, int] = {}
         self._level_name, self._most_used, self._last_look, self._rate = "", 0, 0.0, 0.0
         self._signalled_at = 0.0
@@ -49,7 +50,7 @@ class Watch:
         self._gauges.find_limited()
         self._family.begin(board.started)
         if self._curve:
-            self._curve.begin(cell, board.started, self._least_held)
+            self._curve.begin(cell, board.started, board.start_private)
 
     def look(self) -> float:
         """Read, act, record, and return the seconds until the next look."""
@@ -62,14 +63,16 @@ class Watch:
         if not levels or not own or board.cell != self.cell:
             return safe_pause(0)
         level = min(levels, key=lambda each: each.room)
+        own_growth = self._growth.measure(status)
+        growth = own_growth + self._family.growth
         self._track(level, own)
-        if self._curve and self._curve.wants_stack(level.total, level.used):
+        if self._curve and self._curve.wants_stack(level.total, level.used, growth):
             self._kernel.signal(self._kernel.stack_signal)
-        self._act(level, own - self._least_held, status)
+        self._act(level, own_growth, status)
         if self._curve:
             self._curve.add(own, workers, *level)
         affordable_pause = min((time.process_time() - began) / _SHARE_OF_A_CORE, 0.1)
-        self._watch_neighbours(level, own + workers, own - self._least_held + self._family.growth)
+        self._watch_neighbours(level, own + workers, growth)
         return self._pace(level, declared, affordable_pause)
 
     def _pace(self, level: Level, declared: Level, affordable_pause: float) -> float:
@@ -81,7 +84,6 @@ class Watch:
 
     def _track(self, level: Level, own: int) -> None:
         now, board = time.monotonic(), self._board
-        self._least_held = min(self._least_held, own)
         if level.name != self._level_name:
             self._level_name, self._most_used = level.name, level.used
         # Only new heights count, so that a steady sawtooth is cheap to watch.
@@ -101,7 +103,7 @@ class Watch:
             self._signal()
         if short and own_growth > 0 and self._is_last_moment(level):
             self._clamp(kib(status, b"VmData:") + max(0, level.free) // 3)
-        if board.clamp and board.stopped_cell == self.cell:
+        if board.clamped_cell == self.cell:
             for worker in self._family.workers:
                 clamp.lift(board, worker.pid)
 
@@ -135,6 +137,7 @@ class Watch:
         board, pid = self._board, self._kernel.pid
         if clamp.is_imposed(board, pid):
             return
+        board.clamped_cell = self.cell
         clamp.impose(board, pid, size)
         if board.cell != self.cell:  # it ended meanwhile, and the kernel has already looked for a clamp to lift
             clamp.lift(board, pid)

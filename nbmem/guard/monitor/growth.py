@@ -1,0 +1,18 @@
+"""What the running cell has added to the kernel."""
+
+from .files import held, kib
+
+
+class Growth:
+    """How far the kernel is above its lowest point in a cell. Pages that went to swap still count."""
+
+    def __init__(self, start_private: int) -> None:
+        self._start_private = start_private
+        self._least: int | None = None
+
+    def measure(self, status: bytes) -> int:
+        swapped = kib(status, b"VmSwap:")
+        if self._least is None:
+            self._least = self._start_private + kib(status, b"RssShmem:") + swapped
+        self._least = min(self._least, now := held(status) + swapped)
+        return now - self._least
