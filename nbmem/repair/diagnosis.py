@@ -10,6 +10,7 @@ from nbmem.repair.plan import Planner
 def explain(evidence: Evidence, notes: tuple[str, ...] = ()) -> Incident:
     planner = Planner(evidence)
     findings = ranked(map(planner.finding, judge_all(evidence)), evidence)
-    if evidence.stop and (unguarded := planner.fix(RUN_UNGUARDED)):
+    is_mistake = any(finding.explains_size for finding in findings[:1])
+    if evidence.stop and not is_mistake and (unguarded := planner.fix(RUN_UNGUARDED)):
         findings = offer_unguarded_run(findings, unguarded)
     return build_incident(evidence, findings, notes)
