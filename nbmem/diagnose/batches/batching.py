@@ -1,0 +1,190 @@
+"""How the user's own code cuts its data into batches: by a loader, a `range`, a `split`, an argument or by hand."""
+
+import ast
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from nbmem.diagnose.batches.rows import whole_number
+from nbmem.diagnose.batches.settings import Setting, find_option, find_setting
+from nbmem.diagnose.batches.tracing import Link, argument_for, code_in_reach, default_for
+from nbmem.diagnose.capture import Live
+from nbmem.diagnose.evidence import Frame
+from nbmem.diagnose.loaders import Loader, argument, construction, loaders_in_reach
+from nbmem.holders.passive import MISSING
+from nbmem.source.editing import keyword
+from nbmem.source.makers import Maker, makers_of
+from nbmem.source.names import Site, calls, last_binding, last_name, reached, root_name
+from nbmem.source.parsing import Comprehension, Function, ParsedCell
+
+_NAMED_LIKE_A_BATCH = re.compile(r"batch|chunk|(?<![a-z])(bs|bsz|mbs?)(?![a-z])|^b$", re.IGNORECASE)
+_SPLITTERS = ("split", "batched", "chunked", "batch", "gen_batches")
+
+
+@dataclass(frozen=True)
+class Batching:
+    size: int
+    setting: Setting
+    loader: Loader | None = None
+    loop: ast.AST | None = None  # the `for` or the comprehension that takes one batch at a time
+    frame: Frame | None = None  # the one that runs that loop
+    drops_last: bool = False
+    copies: tuple[Site, ...] = ()  # `batches = data.split(size)`, which has to run again
+
+    @property
+    def length(self) -> int | None:
+        """Of the data, where a loader tells it."""
+        return self.loader.length if self.loader else None
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return (*([self.loader.name] if self.loader and self.loader.name else []), *self.setting.names)
+
+
+def calling_frames(live: Live) -> list[Frame]:
+    """The notebook's frames down to the call of a model, those of comprehensions among them."""
+    frames = []
+    for frame, _ in live.frames:
+        if frame.module.startswith("torch.nn.modules") or (frame.cell and frame.function == "forward"):
+            break
+        frames.append(frame)
+    return [frame for frame in frames if frame.parsed and frame.node]
+
+
+def batchings(live: Live) -> Iterator[Batching]:
+    """What may have set the size of the failing batch, the nearest first."""
+    frames = calling_frames(live)
+    loaders = [loader for loader in loaders_in_reach(live) if loader.batch_size]
+    for frame in reversed(frames):
+        assert frame.parsed and frame.node
+        for loop, source in _loops(frame.parsed, frame.node):
+            found = _over_loader(live, frame, source, loaders) or _over_slices(live, frame, loop, source)
+            if found:
+                yield replace(found, loop=loop, frame=frame)
+    yield from (of_loader(live, loader) for loader in loaders if loader.iterated or len(loaders) == 1)
+    for frame in reversed(frames):
+        yield from _by_hand(live, frame)
+
+
+def of_loader(live: Live, loader: Loader, maker: Maker | None = None) -> Batching:
+    assert loader.batch_size
+    maker = maker or construction(live.evidence, loader)
+    if maker is None:
+        return Batching(loader.batch_size, Setting(), loader)
+    made = root_name(ast.parse(loader.name or "_", mode="eval").body) or ""
+    if node := argument(maker.call, "batch_size"):
+        setting = find_setting(live, maker.parsed, node, loader.batch_size, made)
+    else:
+        setting = find_option(live, maker, "batch_size", loader.batch_size).setting
+    dropping = argument(maker.call, "drop_last")
+    return Batching(loader.batch_size, setting, loader, drops_last=bool(getattr(dropping, "value", dropping)))
+
+
+def _loops(parsed: ParsedCell, node: ast.AST) -> Iterator[tuple[ast.AST, ast.expr]]:
+    for around in (node, *parsed.ancestors(node)):
+        if isinstance(around, Function):
+            break
+        if isinstance(around, ast.For):
+            yield around, around.iter
+        elif isinstance(around, Comprehension):
+            yield from ((around, generator.iter) for generator in reversed(around.generators))
+
+
+def _over_loader(live: Live, frame: Frame, source: ast.expr, loaders: list[Loader]) -> Batching | None:
+    assert frame.parsed
+    for loader in loaders:
+        cell, span = loader.written_at or (None, None)
+        if span and cell == frame.cell and frame.parsed.node_at(span) in list(ast.walk(source)):
+            return of_loader(live, loader)
+    # A progress bar that was made beforehand: `bar = tqdm(loader)`.
+    for maker in makers_of(live.evidence.cells, frame.parsed, source, live.evidence.site):
+        wrapped = {ast.unparse(node) for node in maker.call.args}
+        if last_name(maker.call) == "tqdm" and (inner := [loader for loader in loaders if loader.name in wrapped]):
+            return of_loader(live, inner[0])
+    return None
+
+
+def _over_slices(live: Live, frame: Frame, loop: ast.AST, source: ast.expr) -> Batching | None:
+    assert frame.parsed
+    cells, failed = live.evidence.cells, live.evidence.site
+    places = [(frame.parsed, call) for call in calls(source)]
+    for name in (node for node in ast.walk(source) if isinstance(node, ast.Name)):
+        made = makers_of(cells, frame.parsed, name, failed)
+        places += [(maker.parsed, maker.call) for maker in made if last_name(maker.call) in ("split", "range")]
+    for parsed, call in places:
+        for home, node in _size_arguments(live, parsed, call):
+            if size := _number(live, node, frame):
+                setting = _with_twins(find_setting(live, home, node, size), loop, size)
+                site = Site(parsed, parsed.top_level(call))
+                ran_before = parsed.function_of(call) is None and site != failed
+                return Batching(size, setting, copies=(site,) if ran_before else ())
+    return None
+
+
+def _size_arguments(live: Live, parsed: ParsedCell, call: ast.Call) -> Iterator[tuple[ParsedCell, ast.expr]]:
+    name = last_name(call)
+    site = last_binding(live.evidence.cells, name, live.evidence.site) if name else None
+    if site and isinstance(function := site.statement, Function):
+        yield from _generator_sizes(site.parsed, function, parsed, call)
+    elif name in ("range", "trange") and len(call.args) == 3:
+        yield parsed, call.args[2]
+    elif name in _SPLITTERS and call.args:
+        yield from ((parsed, node) for node in call.args[:2])
+    elif given := keyword(call, "batch_size") or keyword(call, "split_size"):
+        yield parsed, given.value
+
+
+def _generator_sizes(
+    home: ParsedCell, function: Function, parsed: ParsedCell, call: ast.Call
+) -> Iterator[tuple[ParsedCell, ast.expr]]:
+    """The sizes by which one of the notebook's functions steps, as its caller gives them."""
+    steps = [inner.args[2] for inner in calls(function, "range") if len(inner.args) == 3]
+    steps += [inner.args[-1] for inner in calls(function, *_SPLITTERS) if inner.args]
+    for node in steps:
+        name = ast.unparse(node)
+        if given := argument_for(function, call, name, is_method=False):
+            yield parsed, given
+        else:
+            yield home, default_for(function, name) or node
+
+
+def _with_twins(setting: Setting, loop: ast.AST, size: int) -> Setting:
+    """A literal step is written again in each slice: `data[start : start + 512]`."""
+    if not setting.written or setting.names:
+        return setting
+    link = setting.written[0]
+    around = link.parsed.enclosing(link.node, ast.For, ast.ListComp, ast.GeneratorExp) or loop
+    sums = (node for node in ast.walk(around) if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Add))
+    twins = [side for node in sums for side in (node.left, node.right) if getattr(side, "value", None) == size]
+    return replace(setting, written=(link, *(Link(link.parsed, twin) for twin in twins)))
+
+
+def _by_hand(live: Live, frame: Frame) -> Iterator[Batching]:
+    """A size in a slice, a shape or an argument: `randint(n, (batch_size,))`, `data[i * size : (i + 1) * size]`."""
+    assert frame.parsed and frame.node
+    loop = frame.parsed.enclosing(frame.node, ast.For, ast.While)
+    scope = loop or frame.parsed.function_of(frame.node) or frame.statement or frame.node
+    running = code_in_reach(live)
+    helpers = [site for site in reached(live.evidence.cells, [scope]).values() if site in running]
+    for parsed, code in ((frame.parsed, scope), *(site for site in helpers if isinstance(site.statement, Function))):
+        for node in ast.walk(code):
+            if isinstance(node, ast.expr) and _sets_a_size(parsed, node) and (size := _number(live, node, frame)):
+                yield Batching(size, find_setting(live, parsed, node, size), loop=loop, frame=frame)
+
+
+def _sets_a_size(parsed: ParsedCell, node: ast.expr) -> bool:
+    parent = parsed.parent(node)
+    if isinstance(parent, ast.keyword) and parent.arg == "batch_size":
+        return True
+    if not isinstance(getattr(node, "ctx", None), ast.Load) or not _NAMED_LIKE_A_BATCH.search(ast.unparse(node)):
+        return False
+    return parsed.enclosing(node, ast.Slice, ast.Call) is not None
+
+
+def _number(live: Live, node: ast.expr, frame: Frame) -> int | None:
+    value = live.resolve(node, frame)
+    if value is MISSING and isinstance(node, ast.BinOp) and isinstance(node.op, ast.Mult | ast.FloorDiv):
+        left, right = _number(live, node.left, frame), _number(live, node.right, frame)
+        if left and right:
+            return left * right if isinstance(node.op, ast.Mult) else left // right
+    return number if (number := whole_number(value)) and number > 0 else None

@@ -1,0 +1,224 @@
+"""The fixes for a batch that does not fit, with what each does to the results."""
+
+import math
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import replace
+
+from nbmem.diagnose.batches.ledger import Trait
+from nbmem.diagnose.batches.probing import OBJECTIVE
+from nbmem.diagnose.batches.results import depends_on_batches
+from nbmem.diagnose.batches.sizing import Budget, divisor, tidy
+from nbmem.diagnose.batches.survey import Survey
+from nbmem.diagnose.evidence import Evidence
+from nbmem.diagnose.rewrites.accumulation import Accumulation
+from nbmem.diagnose.rewrites.batch_size import Changes
+from nbmem.diagnose.rewrites.lighter_step import checkpoint_model, under_autocast
+from nbmem.records import EFFECTS, Action, Advice, Effect, Fix
+from nbmem.source.editing import UnsafeEdit
+from nbmem.units import listed
+
+Consequence = tuple[Effect, str]
+
+_OF_TRAITS: dict[Trait, Consequence] = {
+    "batch-norm": ("changes-numerics", "BatchNorm takes its statistics from fewer rows at a time."),
+    "random": ("changes-numerics", "Dropout and other noise draw different numbers."),
+    "class-weights": ("changes-meaning", "Class weights are normalised within each piece, not the whole batch."),
+    "masked": ("changes-meaning", "The loss leaves out some labels, and pieces count by rows, not by labels."),
+    "across-rows": ("changes-meaning", "The step compares rows with each other, and now only within a piece."),
+}
+_UNVERIFIED: Consequence = (
+    "changes-meaning",
+    "The loss could not be shown to be a mean or a sum over rows, so the pieces may not add up to it.",
+)
+_CHECKPOINTING = "Activations are computed again in the backward pass, so a step takes about a third longer."
+_AUTOCAST = "Activations take about half the memory, and keep 3 significant digits in place of 7."
+
+
+def remedies(evidence: Evidence, survey: Survey, budget: Budget) -> tuple[tuple[Fix, ...], tuple[Advice, ...]]:
+    maker = _Maker(evidence, survey, budget)
+    fixes = []
+    for make in maker.in_order():
+        with suppress(UnsafeEdit):
+            fixes.append(make())
+    return tuple(fixes), tuple(maker.advice(has_fix=bool(fixes)))
+
+
+class _Maker:
+    def __init__(self, evidence: Evidence, survey: Survey, budget: Budget) -> None:
+        self._evidence, self._survey, self._budget = evidence, survey, budget
+        self._batching, self._framework, self._measurement = survey.batching, survey.framework, survey.measurement
+        self._traits = survey.measurement.traits if survey.measurement else frozenset()
+        # With smaller batches, the rows themselves shrink too; a loader builds the next while the last is held.
+        smaller = budget.changed(room=survey.held_by_batch, per_row=2 * survey.held_by_batch / survey.rows)
+        self._fit = smaller.rows(survey.rows)
+
+    def in_order(self) -> Iterator[Callable[[], Fix]]:
+        if self._survey.rows == 1:
+            yield from (self._checkpointing, self._autocast)
+        elif not self._survey.training:
+            yield self._smaller
+        elif self._framework:
+            yield from (self._trainer_accumulation, self._smaller)
+        elif self._survey.is_in_pieces:
+            yield self._smaller_pieces
+        elif self._is_additive() or self._traits & {"class-weights", "masked"}:
+            yield from (self._accumulation, self._smaller)
+        else:
+            yield from (self._smaller, self._accumulation)
+
+    def advice(self, *, has_fix: bool) -> Iterator[Advice]:
+        framework, size = self._framework, self._size()
+        if not has_fix and self._survey.rows > 1:
+            yield Advice(f"Lower the batch size to about {size:,}.")
+        if framework and framework.name == "keras" and framework.training:
+            steps = math.ceil(self._survey.rows / size)
+            text = "To keep the effective batch, compile with an optimizer that accumulates gradients."
+            yield Advice(text, f"keras.optimizers.Adam(gradient_accumulation_steps={steps})")
+        if not self._fit and self._survey.training:
+            code = {"transformers": "bf16=True", "lightning": 'precision="bf16-mixed"'}.get(
+                getattr(framework, "name", "")
+            )
+            if code or not has_fix:
+                yield Advice(f"Train in mixed precision. {_AUTOCAST}", code or "")
+            yield Advice(f"Checkpoint the model's blocks, or shorten its inputs. {_CHECKPOINTING}")
+
+    def _size(self, fit: int | None = None) -> int:
+        length = self._batching.length
+        totals = (self._survey.rows, *([length, length % self._batching.size] if length else []))
+        return tidy(max(1, self._fit if fit is None else fit), totals if "batch-norm" in self._traits else ())
+
+    def _combination(self) -> str | None:
+        return self._measurement.combinations.get(OBJECTIVE) if self._measurement else None
+
+    def _is_additive(self) -> bool:
+        return self._combination() in ("mean", "sum") and "across-rows" not in self._traits
+
+    def _of_pieces(self, *, weighs_items: bool = False) -> list[Consequence]:
+        """What it does to a step to take its batch in pieces."""
+        weighted = {"class-weights", "masked"}
+        traits = self._traits - weighted if weighs_items else self._traits
+        found = [consequence for trait, consequence in _OF_TRAITS.items() if trait in traits]
+        explained = weighs_items or traits & {*weighted, "across-rows"}
+        return found if self._is_additive() or explained else [*found, _UNVERIFIED]
+
+    def _accumulation(self) -> Fix:
+        step, measurement = self._survey.step, self._measurement
+        if step is None or step.objective is None or measurement is None:
+            raise UnsafeEdit("the step could not be run on a piece of its batch")
+        plan = Accumulation(self._evidence, step, measurement)
+        # What is gathered exists twice while it is joined.
+        size = self._size(self._budget.changed(room=-2 * plan.gathered_per_row * step.rows).rows(step.rows))
+        if 2 * plan.gathered_per_row * step.rows > self._budget.room * 0.8:
+            raise UnsafeEdit("the results that the loop goes on to use are themselves too large")
+        consequences = self._of_pieces(weighs_items=self._combination() == "sum")
+        if plan.partial:
+            consequences.append(("same-results", f"Afterwards {listed(plan.partial)} cover the last piece only."))
+        title = f"Take each batch in pieces of {size:,} and accumulate the gradients"
+        fix = Fix(
+            title, "same-results", "The optimizer still steps once for each whole batch.", edits=(plan.edit(size),)
+        )
+        return self._finished(fix, size, consequences)
+
+    def _smaller_pieces(self) -> Fix:
+        size = self._size()
+        consequences = self._of_pieces()
+        if self._combination() == "mean":
+            consequences.append(("changes-meaning", "Each piece adds its own mean, so more pieces add up to more."))
+        return self._finished(self._resized(size, "The optimizer steps as often as before."), size, consequences)
+
+    def _smaller(self) -> Fix:
+        size = self._size()
+        if self._survey.training:
+            times = self._survey.rows / size
+            note = f"Training takes {times:.1f} times as many optimizer steps, each on fewer rows and so noisier"
+            consequences: list[Consequence] = [("changes-meaning", f"{note}; the learning rate may need lowering.")]
+        else:
+            consequences = self._of_inference()
+        return self._finished(self._resized(size), size, consequences)
+
+    def _of_inference(self) -> list[Consequence]:
+        found = [_OF_TRAITS[trait] for trait in ("batch-norm", "random", "across-rows") if trait in self._traits]
+        if self._framework and "masked" in self._traits:
+            found.append(("changes-numerics", "The reported loss weighs batches by rows, not by labels."))
+        if self._framework and self._framework.counts_batches:
+            found.append(("changes-meaning", "The trainer's limit is in batches, so it covers fewer rows."))
+        if sentence := depends_on_batches(self._evidence, self._survey):
+            found.append(("changes-meaning", sentence))
+        return found
+
+    def _trainer_accumulation(self) -> Fix:
+        framework = self._framework
+        if framework is None or "accumulation" not in framework.options:
+            raise UnsafeEdit("the trainer has no setting for accumulation")
+        effective = self._batching.size * framework.accumulation
+        size = divisor(effective, self._fit)
+        changes = self._changes(size).set_option(framework, "accumulation", steps := effective // size)
+        name = framework.options["accumulation"].name
+        title = f"Lower the batch size to {size:,} and set `{name}` to {steps:,}"
+        fix = Fix(title, "same-results", f"The effective batch stays {effective:,}.", None, *changes.done())
+        return self._finished(
+            fix, size, [*self._of_pieces(weighs_items=framework.counts_items), *self._of_trainer(size)]
+        )
+
+    def _of_trainer(self, size: int) -> Iterator[Consequence]:
+        framework = self._framework
+        assert framework
+        # Hugging Face divides a last, short step by the batches that it has; Lightning, by those of a full one.
+        unit = size if framework.name == "transformers" else self._batching.size * framework.accumulation
+        if self._batching.drops_last and (not framework.length or framework.length % self._batching.size >= size):
+            yield "changes-meaning", "Fewer rows are dropped at the end of an epoch."
+        elif not framework.counts_items and (not framework.length or framework.length % unit):
+            yield "changes-numerics", "The last, short step of an epoch is weighted differently."
+        if self._combination() == "sum" and not framework.counts_items:
+            yield "changes-meaning", "The loss is a sum, and the trainer divides it by the number of pieces."
+        if framework.counts_batches:
+            yield "changes-meaning", "A limit or an interval of the trainer is in batches, which are now smaller."
+
+    def _checkpointing(self) -> Fix:
+        if self._framework and "checkpointing" in self._framework.options:
+            edits, actions = Changes(self._evidence).set_option(self._framework, "checkpointing", True).done()
+        elif self._survey.step and self._survey.step.objective:
+            edits, actions = (checkpoint_model(self._evidence, self._survey.step),), ()
+        else:
+            raise UnsafeEdit("there is no model to checkpoint")
+        twice = [("changes-numerics", "BatchNorm updates its running statistics twice a step.")]
+        fix = Fix("Checkpoint the model's activations", "same-results", _CHECKPOINTING, None, edits, actions)
+        return self._finished(fix, None, twice if "batch-norm" in self._traits else [])  # type: ignore[arg-type]
+
+    def _autocast(self) -> Fix:
+        if not (step := self._survey.step) or not step.objective or "half-precision" in self._traits:
+            raise UnsafeEdit("there is no forward pass in full precision")
+        edits = (under_autocast(self._evidence, step),)
+        return self._finished(
+            Fix("Run the forward pass in bfloat16", "changes-numerics", _AUTOCAST, None, edits), None, []
+        )
+
+    def _changes(self, size: int) -> Changes:
+        return Changes(self._evidence).set_batch(self._batching, self._framework, size)
+
+    def _resized(self, size: int, note: str = "") -> Fix:
+        names = self._batching.setting.names
+        loader = self._batching.loader and self._batching.loader.name
+        what = f"the batch size of `{loader}`" if loader else f"`{names[0]}`" if names else "the batch size"
+        edits, actions = self._changes(size).done()
+        lasting = "" if edits else f"DataLoader(..., batch_size={size})"
+        return Fix(f"Lower {what} to {size:,}", "same-results", note, None, edits, actions, lasting)
+
+    def _finished(self, fix: Fix, size: int | None, consequences: list[Consequence]) -> Fix:
+        if size and self._batching.setting.shared and fix.title.startswith("Lower"):
+            consequences = [*consequences, ("changes-meaning", "Other code uses this size too, and changes with it.")]
+        if size and not self._fit:
+            consequences = [*consequences, ("same-results", "Even one row may not fit; checkpointing would come next.")]
+        drop = [
+            Action("assign", f"Drop the failed step's `{name}`", {"target": name, "value": "None"})
+            for name in self._survey.leftovers
+        ]
+        cost = self._budget.cost
+        return replace(
+            fix,
+            effect=max([fix.effect, *(effect for effect, _ in consequences)], key=EFFECTS.index),
+            note=" ".join(filter(None, [fix.note, *(sentence for _, sentence in consequences)])),
+            frees=cost.at(self._survey.rows) - cost.at(size) if size else None,
+            actions=(*drop, *fix.actions),
+        )

@@ -1,0 +1,223 @@
+"""Runs a step's forward pass on a few rows of the real batch, and leaves no trace of having done so."""
+
+import io
+import sys
+import time
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout, suppress
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
+
+from nbmem.diagnose.batches.ledger import Abandoned, Ledger, Limits, Trait
+from nbmem.diagnose.capture import Live
+from nbmem.diagnose.forward_pass import submodules
+from nbmem.diagnose.marks import Marks
+from nbmem.diagnose.nearby import nearby
+from nbmem.holders.passive import class_module, instance_dict, is_a
+from nbmem.units import MIB
+
+# How a result for the whole batch follows from those for its parts.
+Combination = Literal["rows", "mean", "sum"]
+
+OBJECTIVE = "<objective>"
+_SECONDS = 1.0  # of this thread's CPU time, for all passes
+_LEAST_FREE = 16 * MIB  # some of torch's libraries end the process when they cannot get a little working memory
+_MOST_ROWS = 5
+_SMALL_CONTAINER = 10_000
+
+
+class Replay(NamedTuple):
+    run: Callable[[slice], Mapping[str, object]]  # gives the step's results by name, for some of the batch's rows
+    rows: int
+    lingers: bool = False  # variables hold one batch's results all through the next forward pass
+    place: str | None = None  # where the model is, if it has left the place that ran out
+
+
+class Cost(NamedTuple):
+    """The bytes of a step at its peak, as a polynomial in the number of rows."""
+
+    per_row: float
+    constant: float = 0
+    per_pair: float = 0
+
+    def at(self, rows: int) -> int:
+        return int(self.constant + self.per_row * rows + self.per_pair * rows**2)
+
+
+@dataclass(frozen=True)
+class Measurement:
+    cost: Cost
+    traits: frozenset[Trait] = frozenset()
+    combinations: Mapping[str, Combination] = field(default_factory=dict)  # by name; only those that were verified
+    row_bytes: Mapping[str, int] = field(default_factory=dict)  # of the results that have rows
+    tensors: frozenset[str] = frozenset()  # the results that are tensors
+    likely_sum: bool = False  # the objective, verified or not, is nearer to a sum than to a mean
+    compared: bool = False  # whether there was time to look for `combinations`
+    weights: int = 0  # bytes of the parameters that get a gradient
+    largest_weight: int = 0
+    missing_gradients: int = 0
+
+
+class _Pass(NamedTuple):
+    rows: int
+    levels: list[int]
+    results: Mapping[str, Any]
+    ledger: Ledger
+
+
+def measure(live: Live, replay: Replay, *, gradients: bool, backward: bool) -> Measurement | None:
+    """None if the step cannot be run on a few rows, or not quickly."""
+    torch, limit = sys.modules["torch"], live.evidence.account.host.limit
+    modules = _modules(live)
+    if limit.free < _LEAST_FREE or any(is_a(one, "torch.nn.modules.lazy.LazyModuleMixin") for one in modules):
+        return None
+    deadline, place, rows = time.thread_time() + _SECONDS, replay.place or live.evidence.place, replay.rows
+    limits = Limits(deadline, limit.free // 2 if place == "host" else None)
+
+    def run(part: slice, steady: bool) -> _Pass:
+        ledger = Ledger(torch, place, limits, on_cpu=live.evidence.place == "host", steady=steady)
+        with _untraced(live, modules), torch.set_grad_enabled(gradients and not steady), ledger.watching():
+            for module in modules if steady else ():
+                vars(module)["training"] = False
+            results = replay.run(part)
+        levels = [level + (ledger.kept if replay.lingers else 0) for level in ledger.forward]
+        return _Pass(part.stop - part.start, levels + (ledger.backward if backward else []), _plain(results), ledger)
+
+    whole = min(rows, _MOST_ROWS)
+    half = max(1, whole // 2)
+    parts = [slice(0, half), slice(0, whole), slice(half, whole)] if whole > 1 else [slice(0, 1)]
+    if not (passes := _attempt(run, parts, steady=False)):
+        return None
+    traits = frozenset(trait for one in passes for trait in one.ledger.traits)
+    comparable = _attempt(run, parts, steady=True) if traits & {"random", "batch-norm"} else passes
+    return _measurement(passes, comparable, traits, rows)
+
+
+def _attempt(run: Callable[[slice, bool], _Pass], parts: list[slice], *, steady: bool) -> list[_Pass]:
+    passes = []
+    with suppress(Exception, Abandoned):  # the user's code need not work on a few rows
+        for part in parts:
+            passes.append(run(part, steady))  # those that came before a failure count
+    return passes
+
+
+def _plain(results: Mapping[str, Any]) -> dict[str, Any]:
+    plain = {name: value for name, value in results.items() if is_a(value, float, int)}
+    return plain | {name: value.detach() for name, value in results.items() if is_a(value, "torch.Tensor")}
+
+
+def _measurement(passes: list[_Pass], comparable: list[_Pass], traits: frozenset[Trait], rows: int) -> Measurement:
+    weights = list(passes[0].ledger.weights.values())
+    sizes = [weight.numel() * weight.element_size() for weight in weights]
+    cost = _cost(passes, rows)
+    combinations: dict[str, Combination] = {}
+    if compared := len(comparable) == 3:
+        tolerance = 3e-2 if "half-precision" in traits else 1e-4
+        found = {name: _combination(name, comparable, tolerance) for name in comparable[0].results}
+        combinations = {name: how for name, how in found.items() if how}
+    first = passes[0]
+    return Measurement(
+        cost=cost,
+        traits=traits | {"across-rows"} if cost.per_pair else traits,
+        combinations=combinations,
+        row_bytes={
+            name: value.numel() * value.element_size() // first.rows
+            for name, value in first.results.items()
+            if getattr(value, "shape", ())[:1] == (first.rows,)
+        },
+        tensors=frozenset(name for name, value in first.results.items() if is_a(value, "torch.Tensor")),
+        likely_sum=compared and _is_nearer_to_sum(comparable),
+        compared=compared,
+        weights=sum(sizes),
+        largest_weight=max(sizes, default=0),
+        missing_gradients=sum(size for size, weight in zip(sizes, weights, strict=True) if weight.grad is None),
+    )
+
+
+def _cost(passes: list[_Pass], rows: int) -> Cost:
+    """Each operator's level is extended on its own, since the highest on a few rows need not be so on many."""
+    by_size = sorted({one.rows: one for one in passes}.values(), key=lambda one: one.rows)
+    aligned = len({len(one.levels) for one in by_size}) == 1
+    series = zip(*(one.levels if aligned else [max(one.levels, default=0)] for one in by_size), strict=True)
+    sizes = [one.rows for one in by_size]
+    return max((_through(sizes, levels, aligned) for levels in series), key=lambda cost: cost.at(rows), default=Cost(0))
+
+
+def _through(sizes: Sequence[int], levels: Sequence[int], exact: bool) -> Cost:
+    if len(sizes) == 1:
+        return Cost(levels[0] / sizes[0])
+    slope = (levels[-1] - levels[0]) / (sizes[-1] - sizes[0])
+    bend = (slope - (levels[1] - levels[0]) / (sizes[1] - sizes[0])) / max(1, sizes[-1] - sizes[1]) if exact else 0
+    # A matrix over pairs of rows has whole bytes for each; padding and masks bend the line by other amounts.
+    per_pair = round(bend) if bend >= 1 and abs(bend - round(bend)) < 1e-6 else 0
+    per_row = slope - per_pair * (sizes[0] + sizes[-1])
+    if per_row < 0:
+        per_pair, per_row = 0, max(0.0, slope)
+    return Cost(per_row, max(0.0, levels[0] - per_row * sizes[0] - per_pair * sizes[0] ** 2), per_pair)
+
+
+def _combination(name: str, passes: list[_Pass], tolerance: float) -> Combination | None:
+    torch = sys.modules["torch"]
+    if not all(name in one.results for one in passes):
+        return None
+    first, whole, rest = (torch.as_tensor(one.results[name]).cpu().double() for one in passes)
+    share = passes[0].rows / passes[1].rows
+    ways: dict[Combination, Any] = {}
+    if whole.dim() and len(whole) == passes[1].rows and first.shape[1:] == rest.shape[1:] == whole.shape[1:]:
+        ways["rows"] = torch.cat([first, rest])
+    elif first.shape == rest.shape == whole.shape:
+        ways = {"sum": first + rest, "mean": first * share + rest * (1 - share)}
+    scale = tolerance * float(whole.abs().max()) * (10 if "rows" in ways else 1)
+    fitting = [how for how, made in ways.items() if made.shape == whole.shape and (made - whole).abs().max() <= scale]
+    return fitting[0] if len(fitting) == 1 else None
+
+
+def _is_nearer_to_sum(passes: list[_Pass]) -> bool:
+    if not all(OBJECTIVE in one.results for one in passes):
+        return False
+    first, whole, rest = (float(one.results[OBJECTIVE].sum()) for one in passes)
+    return abs(first + rest - whole) < 0.05 * abs(whole)
+
+
+def _modules(live: Live) -> list[Any]:
+    """Every torch module that the step may run."""
+    roots = [(name, live.namespace[name]) for name in live.evidence.uses if name in live.namespace]
+    for frame, running in live.frames:
+        names = (name for name, value in frame.values.items() if frame.is_users or value.kind == "model")
+        roots += [(name, running.f_locals[name]) for name in names if name in running.f_locals]
+    outer = [value for _, value in nearby(roots, depth=2) if is_a(value, "torch.nn.Module")]
+    return list({id(inner): inner for module in outer for inner in submodules(module)}.values())
+
+
+@contextmanager
+def _untraced(live: Live, modules: list[Any]) -> Iterator[None]:
+    """Put back what Python code may change: variables, attributes, what lists and dicts hold, and generators."""
+    marks = Marks("", {})
+    own = [value for value in live.namespace.values() if class_module(type(value)) == "__main__"]
+    scopes: list[Any] = [live.namespace, *(instance_dict(owner) for owner in (*modules, *own) if not is_a(owner, type))]
+    with ExitStack() as stack:
+        stack.callback(marks.restore_random_states)
+        for scope in scopes:
+            stack.callback(_refill, scope, dict(scope))
+            for container in scope.values():
+                if type(container) in (list, dict) and len(container) <= _SMALL_CONTAINER:
+                    stack.callback(_refill, container, container.copy())
+                elif type(container) is list:
+                    stack.callback(container.__delitem__, slice(len(container), None))
+        stack.enter_context(warnings.catch_warnings())
+        warnings.simplefilter("ignore")
+        stack.enter_context(redirect_stdout(io.StringIO()))
+        stack.enter_context(redirect_stderr(io.StringIO()))
+        if "torch._dynamo" in sys.modules and (stance := getattr(sys.modules["torch"].compiler, "set_stance", None)):
+            stack.enter_context(stance("force_eager"))
+        yield
+
+
+def _refill(container: Any, before: Any) -> None:
+    if type(container) is list:
+        container[:] = before
+        return
+    for key in container.keys() - before.keys():
+        del container[key]
+    container.update(before)

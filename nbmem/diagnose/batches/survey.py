@@ -1,0 +1,204 @@
+"""All that is gathered about a failed batch while its objects are still there."""
+
+import ast
+import sys
+from dataclasses import dataclass, replace
+from itertools import islice
+from typing import Any
+
+from nbmem.diagnose.accumulators import find_accumulators
+from nbmem.diagnose.batches import replays
+from nbmem.diagnose.batches.batching import Batching, batchings, calling_frames
+from nbmem.diagnose.batches.frameworks import Framework, find_framework
+from nbmem.diagnose.batches.probing import Measurement, Replay, measure
+from nbmem.diagnose.batches.steps import Step, find_step, peek
+from nbmem.diagnose.batches.tracing import code_in_reach
+from nbmem.diagnose.capture import Live
+from nbmem.diagnose.evidence import Evidence
+from nbmem.diagnose.nearby import nearby
+from nbmem.holders import describe
+from nbmem.holders.passive import class_name, instance_dict, is_a
+from nbmem.records import Holder
+from nbmem.source.names import bound_names, calls, reached, root_name
+
+_MOST_CANDIDATES = 6
+_IGNORED_LABEL = -100
+# Tensors of state for each weight. SGD and the rest have one if they have momentum.
+_STATES = {"Adam": 2, "AdamW": 2, "Adamax": 2, "NAdam": 2, "RAdam": 2, "Adadelta": 2, "RMSprop": 1, "Lion": 1}
+
+
+@dataclass(frozen=True)
+class Survey:
+    batching: Batching
+    rows: int  # of the batch that failed, which may be a last, short one
+    training: bool
+    step: Step | None = None
+    framework: Framework | None = None
+    measurement: Measurement | None = None
+    held_by_step: int = 0  # what the failed step still holds
+    held_by_batch: int = 0  # what its rows themselves take
+    leftovers: tuple[str, ...] = ()  # the variables that hold the failed step's large results
+    piled: int = 0  # what earlier steps have added up
+    coming: int = 0  # optimizer state that does not exist yet, and weights that will return to the device
+
+    @property
+    def is_in_pieces(self) -> bool:
+        """Whether the loop only adds up gradients, for an optimizer step that comes after it."""
+        loop = self.batching.loop
+        if loop is None or self.step is None or self.step.frame is not self.batching.frame:
+            return False
+        return bool(calls(loop, "backward")) and not calls(loop, "step", "zero_grad", "zero_")
+
+
+def survey(live: Live) -> Survey | None:
+    failure = live.evidence.failure
+    in_optimizer = live.frames and live.frames[-1][0].module.startswith("torch.optim")
+    if failure.resource == "shared-memory" or failure.in_worker or in_optimizer or failure.form == "absurd":
+        return None
+    found = _of_framework(live) or _of_own_code(live)
+    return found and _with_holdings(live, found)
+
+
+def _of_framework(live: Live) -> Survey | None:
+    if (found := find_framework(live)) is None:
+        return None
+    measurement = found.replay and _measure(live, found.replay, found.framework.training, found.batch)
+    return Survey(found.batching, found.rows, found.framework.training, None, found.framework, measurement)
+
+
+def _of_own_code(live: Live) -> Survey | None:
+    """The first batch size that the failing tensors bear out."""
+    for batching in islice(batchings(live), _MOST_CANDIDATES):
+        step, call = find_step(live, batching), replays.of_model_call(live)
+        call = call if call and _fits(call.rows, batching) else None
+        rows = step.rows if step else min(call.rows, batching.size) if call else _rows_in_evidence(live, batching)
+        if rows is None:
+            continue
+        training = bool(step and step.objective) or _trains(live, batching)
+        found = Survey(batching, rows, training, step)
+        batch = [peek(live, one.node, step.frame) for one in step.inputs] if step else []
+        own = step and _uses_torch(live, batch) and replays.of_step(live, step)
+        if own and (measurement := _measure(live, own, training, batch)):
+            return replace(found, measurement=measurement)
+        if call and (measurement := _measure(live, call, training, batch)):
+            # This saw nothing of the loss, and its rows may be a flattened batch's.
+            cost = measurement.cost._replace(per_row=measurement.cost.per_row * call.rows / rows)
+            seen = replace(measurement, cost=cost, combinations={}, likely_sum=False, compared=False)
+            return replace(found, measurement=seen)
+        return found if _scales_with(live.evidence, rows) else None
+    return None
+
+
+def _measure(live: Live, replay: Replay, training: bool, batch: object) -> Measurement | None:
+    found = measure(live, replay, gradients=training or bool(live.evidence.grad_enabled), backward=training)
+    if found is None or not found.cost.at(replay.rows):
+        return None
+    return replace(found, traits=found.traits | {"masked"}) if _ignores_labels(batch) else found
+
+
+def _ignores_labels(batch: Any) -> bool:
+    """The rows that were probed need not have had any."""
+    tensors: list[Any] = [value for _, value in nearby([("batch", batch)]) if is_a(value, "torch.Tensor")]
+    labels = (tensor for tensor in tensors if describe(tensor).dtype == "int64" and tensor.numel())
+    return any(int(tensor.min()) == _IGNORED_LABEL for tensor in labels)
+
+
+def _uses_torch(live: Live, batch: list[Any]) -> bool:
+    values = (value for frame in live.evidence.user_frames for value in frame.values.values())
+    return "torch" in sys.modules and any(
+        value.kind in ("tensor", "model") for value in (*map(describe, batch), *values)
+    )
+
+
+def _fits(leading: int, batching: Batching) -> bool:
+    length = batching.length
+    return leading % batching.size == 0 or (length is not None and leading == length % batching.size)
+
+
+def _rows_in_evidence(live: Live, batching: Batching) -> int | None:
+    evidence, loader = live.evidence, batching.loader
+    if loader and loader.fetching:
+        collating = any(frame.function.startswith(("collate", "pad_")) for frame in evidence.frames)
+        return min(batching.size, loader.length or batching.size) if collating else None
+    inner = (value.shape for frame in evidence.frames[1:] for value in frame.values.values() if not frame.is_users)
+    shapes = [shape for shape in (evidence.failure.shape, *inner) if shape]
+    if any(batching.size in shape[:2] for shape in shapes):
+        return batching.size
+    return next((shape[0] for shape in shapes if 0 < shape[0] < batching.size and shape[0] == batching.length), None)
+
+
+def _scales_with(evidence: Evidence, rows: int) -> bool:
+    """Whether the request can have been for so much a row."""
+    failure = evidence.failure
+    if failure.shape:
+        return any(size % rows == 0 for size in failure.shape[:2])
+    return failure.resource == "gpu" or evidence.stop is not None or (failure.requested or 0) % rows == 0
+
+
+def _trains(live: Live, batching: Batching) -> bool:
+    if any(frame.function == "backward" for frame in live.evidence.frames):
+        return True
+    if live.evidence.grad_enabled is False:
+        return False
+    code = [batching.loop] if batching.loop else [site.statement for site in code_in_reach(live)[:1]]
+    code += [site.statement for site in reached(live.evidence.cells, code).values() if site]
+    return any(calls(node, "backward", "fit", "train_on_batch", "apply_gradients", "partial_fit") for node in code)
+
+
+def _with_holdings(live: Live, found: Survey) -> Survey:
+    evidence, step, loop = live.evidence, found.step, found.batching.loop
+    inputs = {root_name(one.node) for one in step.inputs} if step else set()
+    results = bound_names(*step.statements) - inputs if step else set()
+    per_batch = (bound_names(loop) if isinstance(loop, ast.stmt) else set()) | results
+    lasting = (
+        {frame.function for frame in calling_frames(live)}
+        if found.framework is None
+        else {frame.function for frame in calling_frames(live) if not frame.function.endswith("_step")}
+    )
+    accumulators = [one for one in find_accumulators(live) if not one.finished and one.name not in results]
+    per_batch -= {one.name for one in accumulators}
+
+    def belongs(holder: Holder, names: set[str]) -> bool:
+        roots = (root.partition(" in ") for root in holder.roots)
+        return all(name in names or (where and where.partition("(")[0] not in lasting) for name, _, where in roots)
+
+    of_step = [holder for holder in evidence.held if holder.roots and belongs(holder, results)]
+    of_batch = [holder for holder in evidence.held if holder not in of_step and belongs(holder, per_batch)]
+    return replace(
+        found,
+        held_by_step=sum(holder.bytes for holder in of_step),
+        held_by_batch=sum(holder.bytes for holder in of_batch if holder.roots),
+        leftovers=_leftovers(evidence, results) if step and step.frame.function == "<module>" else (),
+        piled=sum(one.bytes for one in accumulators),
+        coming=_coming(live) if found.training else 0,
+    )
+
+
+def _leftovers(evidence: Evidence, results: set[str]) -> tuple[str, ...]:
+    large = (evidence.room or 0) // 20
+    values = {name: evidence.variables[name] for name in sorted(results) if name in evidence.variables}
+    return tuple(
+        name for name, value in values.items() if (value.bytes or 0) > large or value.kind in ("dict", "other")
+    )
+
+
+def _coming(live: Live) -> int:
+    roots = [(name, live.namespace[name]) for name in live.evidence.uses if name in live.namespace]
+    for frame, running in live.frames:
+        names = (name for name, value in frame.values.items() if value.kind == "optimizer" or name == "trainer")
+        roots += [(name, running.f_locals[name]) for name in names if name in running.f_locals]
+    wrapped = (value for _, value in nearby(roots, depth=3) if is_a(value, "torch.optim.Optimizer"))
+    optimizers = [value for value in wrapped if "param_groups" in instance_dict(value)]
+    return sum(_state_to_come(optimizer, live.evidence.place) for optimizer in optimizers)
+
+
+def _state_to_come(optimizer: Any, place: str) -> int:
+    total = 0
+    for group in optimizer.param_groups:
+        states = _STATES.get(class_name(type(optimizer)), 0) + bool(group.get("momentum")) + bool(group.get("amsgrad"))
+        for weight in (weight for weight in group["params"] if weight.requires_grad):
+            value = describe(weight)
+            away = value.place != place and place != "host"  # Lightning moves it all to the CPU after an error
+            if away or (value.place == place and not optimizer.state.get(weight)):
+                total += (states + away) * (value.bytes or 0)
+    return total

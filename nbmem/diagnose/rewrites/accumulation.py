@@ -1,0 +1,209 @@
+"""Rewrites a training step to take its batch in pieces, and add up their gradients.
+
+loss = 0.0
+for start in range(0, len(inputs), micro_batch_size):
+    part = slice(start, start + micro_batch_size)
+    loss_part = criterion(model(inputs[part]), targets[part])
+    share = len(inputs[part]) / len(inputs)
+    (loss_part * share).backward()
+    loss += loss_part.detach() * share
+"""
+
+import ast
+from collections.abc import Iterator
+from itertools import count, groupby
+
+from nbmem.diagnose.batches.probing import OBJECTIVE, Combination, Measurement
+from nbmem.diagnose.batches.steps import Input, Step, reads_in_order
+from nbmem.diagnose.evidence import Evidence
+from nbmem.records import Edit
+from nbmem.source.editing import Editor, UnsafeEdit
+from nbmem.source.names import bound_names, calls, global_reads, root_name, words
+from nbmem.source.parsing import Span, first_line
+
+
+class Accumulation:
+    def __init__(self, evidence: Evidence, step: Step, measurement: Measurement) -> None:
+        assert step.objective
+        self._evidence, self._step, self._parsed, self._measurement = evidence, step, step.parsed, measurement
+        self._objective, self._backward, self._computing = step.objective, step.statements[-1], step.computing
+        others = [statement for statement in step.statements[:-1] if statement not in self._computing]
+        self._before = [statement for statement in others if calls(statement, "zero_grad")]
+        self._after = [statement for statement in others if statement not in self._before]
+        self._taken = set().union(*(words(cell.source) for cell in evidence.cells))
+        self._bound = bound_names(*self._computing)
+        self._check()
+        self._how = self._combination(OBJECTIVE) or self._presumed
+        self._gathered = {name: self._way_to_gather(name) for name in sorted(self._bound) if self._is_needed(name)}
+        rebound = self._bound & {root_name(one.node) or "" for one in step.inputs}
+        self._renamed = {name: self._new(f"{name}_part") for name in sorted({*self._gathered, *rebound})}
+        self._lists = {name: self._new(f"{name}_parts") for name, how in self._gathered.items() if how == "rows"}
+        self._size, self._start, self._part, self._share = map(
+            self._new, ("micro_batch_size", "start", "part", "share")
+        )
+
+    @property
+    def gathered_per_row(self) -> int:
+        return sum(self._measurement.row_bytes.get(name, 0) for name in self._lists)
+
+    @property
+    def partial(self) -> list[str]:
+        """The notebook's variables that are left with the values of one piece."""
+        in_function = self._parsed.function_of(self._backward) is not None
+        return [] if in_function else sorted(self._bound - self._renamed.keys() - {"_"})
+
+    def edit(self, size: int) -> Edit:
+        editor, first, last = Editor(self._parsed), self._step.statements[0], self._backward
+        cat, needed_import = self._evidence.spell("torch.cat")
+        editor.insert_before(self._parsed.top_level(first), f"{self._size} = {size}")
+        self._move(editor, self._before, self._parsed.line_start(first_line(first)))
+        editor.insert_before(first, "\n".join(self._opening()))
+        for stays, neighbours in groupby(self._step.statements[:-1], self._computing.__contains__):
+            if stays:
+                editor.indent(list(neighbours))
+        if self._is_weighted:
+            editor.insert_before(last, f"{self._share} = {self._length(of_part=True)} / {self._length()}", deeper=1)
+        editor.indent([last])
+        self._take_parts(editor)
+        closing = [
+            *(f"    {line}" for line in self._gathering()),
+            *(f"{name} = {cat}({parts})" for name, parts in self._lists.items()),
+        ]
+        if closing:
+            editor.insert_after(last, "\n".join(closing))
+        self._move_after(editor)
+        return editor.add_import(needed_import if self._lists else "").edit()
+
+    @property
+    def _presumed(self) -> Combination:
+        return "sum" if self._measurement.likely_sum else "mean"
+
+    @property
+    def _is_weighted(self) -> bool:
+        return "mean" in (self._how, *self._gathered.values())
+
+    def _combination(self, name: str) -> Combination | None:
+        return self._measurement.combinations.get(name)
+
+    def _check(self) -> None:
+        step, scope = self._step, self._parsed.enclosing(self._backward, ast.For, ast.While, ast.FunctionDef)
+        if scope is None or len(calls(scope, "backward")) != 1 or not self._measurement.compared:
+            raise UnsafeEdit("the step does not have just one backward pass that could be tried in pieces")
+        if any(one.per_row != 1 for one in step.inputs):
+            raise UnsafeEdit("the batch was flattened")
+        inputs = {node for one in step.inputs for node in ast.walk(one.node)}
+        moved = bound_names(*self._after)
+        for expression, own in reads_in_order([*self._computing, self._objective]):
+            for node in ast.walk(expression):
+                if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load) and node.id not in own:
+                    value = step.frame.values.get(node.id)
+                    carried = node.id in self._bound and node not in inputs
+                    if carried or node.id in moved or (value and value.has_graph):
+                        raise UnsafeEdit(f"`{node.id}` carries over from outside the piece")
+        for statement in self._after:
+            later = bound_names(*(one for one in self._computing if one.lineno > statement.lineno))
+            escapes = any(isinstance(node, ast.Continue | ast.Break | ast.Return) for node in ast.walk(statement))
+            if escapes or later & global_reads(statement) or self._is_in_place(statement):
+                raise UnsafeEdit("a statement between the forward and the backward pass cannot be moved")
+
+    def _is_in_place(self, statement: ast.stmt) -> bool:
+        """Whether it may change a result that the loss goes on to use, or keep one for a later backward pass."""
+        stores = (node for node in ast.walk(statement) if isinstance(getattr(node, "ctx", None), ast.Store))
+        changed = [call.func for call in calls(statement) if ast.unparse(call.func).endswith(("_", "retain_grad"))]
+        return any(root_name(node) in self._bound for node in (*stores, *changed))
+
+    def _is_needed(self, name: str) -> bool:
+        """Whether code outside the pieces may read what they assign to the name."""
+        function = self._parsed.function_of(self._backward)
+        inside = {node for statement in (*self._computing, self._backward) for node in ast.walk(statement)}
+        start = self._parsed.start(self._step.statements[0])
+        names = (node for node in ast.walk(function or self._parsed.tree) if isinstance(node, ast.Name))
+        reads = (node for node in names if node.id == name and isinstance(node.ctx, ast.Load) and node not in inside)
+        is_read = any(self._parsed.start(node) > start and not self._is_bound_again(node) for node in reads)
+        return is_read or (function is None and self._is_loss(name))
+
+    def _is_bound_again(self, node: ast.Name) -> bool:
+        """Whether the read belongs to another loop or function, which gives the name its own value."""
+        own = set(self._parsed.ancestors(self._backward))
+        around = (one for one in self._parsed.ancestors(node) if one not in own)
+        scopes = (one for one in around if isinstance(one, ast.For | ast.While | ast.FunctionDef))
+        return any(node.id in bound_names(*scope.body, getattr(scope, "target", scope)) for scope in scopes)
+
+    def _is_loss(self, name: str) -> bool:
+        return any(isinstance(node, ast.Name) and node.id == name for node in ast.walk(self._objective)) and (
+            self._combination(name) in ("mean", "sum") or ast.unparse(self._objective) == name
+        )
+
+    def _way_to_gather(self, name: str) -> Combination:
+        how = self._combination(name) or ("rows" if name in self._measurement.row_bytes else None)
+        if how is None and ast.unparse(self._objective) == name:
+            return self._how
+        if how is None or name not in self._measurement.tensors:
+            raise UnsafeEdit(f"`{name}` is used after the step, and cannot be put together from its pieces")
+        return how
+
+    def _new(self, name: str) -> str:
+        numbered = (f"{name}_{number}" for number in count(2))
+        return name if name not in self._taken else next(one for one in numbered if one not in self._taken)
+
+    def _opening(self) -> Iterator[str]:
+        yield from (f"{name} = 0" for name, how in self._gathered.items() if how != "rows")
+        yield from (f"{parts} = []" for parts in self._lists.values())
+        yield f"for {self._start} in range(0, {self._length()}, {self._size}):"
+        yield f"    {self._part} = slice({self._start}, {self._start} + {self._size})"
+
+    def _gathering(self) -> Iterator[str]:
+        for name, how in self._gathered.items():
+            value = f"{self._renamed[name]}.detach()"
+            if how == "rows":
+                yield f"{self._lists[name]}.append({value})"
+            else:
+                yield f"{name} += {value}" + (f" * {self._share}" if how == "mean" else "")
+
+    def _length(self, *, of_part: bool = False) -> str:
+        """The rows of the whole batch, or of the piece in hand."""
+        one = min((one for one in self._step.inputs if one.form != "count"), key=lambda one: one.form != "array")
+        whole = ast.unparse(one.node) if "\n" in self._parsed.text(one.node) else self._parsed.text(one.node)
+        whole = {"array": whole, "sequence": f"{whole}[0]", "dict": f"next(iter({whole}.values()))"}[one.form]
+        return f"len({whole}[{self._part}])" if of_part else f"len({whole})"
+
+    def _part_of(self, one: Input) -> str:
+        text, part = self._parsed.text(one.node), self._part
+        key, value = self._new("key"), self._new("value")
+        return {
+            "array": f"{text}[{part}]",
+            "dict": f"{{{key}: {value}[{part}] for {key}, {value} in {text}.items()}}",
+            "sequence": f"[{value}[{part}] for {value} in {text}]",
+            "count": self._length(of_part=True),
+        }[one.form]
+
+    def _take_parts(self, editor: Editor) -> None:
+        scaled = self._parsed.parent(self._objective)
+        if self._how == "mean":
+            atom = isinstance(self._objective, ast.Name | ast.Attribute | ast.Subscript | ast.Call)
+            bare = isinstance(scaled, ast.Attribute) and atom
+            loose = not atom and not isinstance(getattr(self._objective, "op", None), ast.Mult | ast.Div)
+            editor.surround(self._objective, "(" * (bare + loose), ")" * loose + f" * {self._share}" + ")" * bare)
+        inputs = {node for one in self._step.inputs for node in ast.walk(one.node)}
+        for one in self._step.inputs:
+            editor.replace(one.node, self._part_of(one))
+        for node in (node for code in (*self._computing, self._objective) for node in ast.walk(code)):
+            if isinstance(node, ast.Name) and node.id in self._renamed and node not in inputs:
+                editor.replace(node, self._renamed[node.id])
+
+    def _lines(self, statement: ast.stmt) -> tuple[int, int]:
+        if not (self._parsed.starts_line(statement) and self._parsed.ends_line(statement)):
+            raise UnsafeEdit("the statement shares its line with another")
+        return self._parsed.line_start(first_line(statement)), self._parsed.line_start(Span.of(statement).end_line + 1)
+
+    def _move(self, editor: Editor, statements: list[ast.stmt], offset: int) -> None:
+        for start, end in map(self._lines, statements):
+            editor.splice(offset, offset, self._parsed.cell.source[start:end]).splice(start, end, "")
+
+    def _move_after(self, editor: Editor) -> None:
+        source = self._parsed.cell.source
+        offset = len(source[: self._lines(self._backward)[1]].rstrip("\r\n"))
+        for start, end in map(self._lines, self._after):
+            editor.splice(offset, offset, self._parsed.newline + source[start:end].rstrip("\r\n")).splice(
+                start, end, ""
+            )
