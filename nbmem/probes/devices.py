@@ -9,6 +9,9 @@ import psutil
 from nbmem.probes import pools, torch_devices
 from nbmem.probes.nvml import Card, Nvml
 from nbmem.records import DeviceAccount, Part, Process
+from nbmem.units import MIB
+
+_USUAL_CONTEXT = 520 * MIB
 
 
 class DeviceReading(NamedTuple):
@@ -80,8 +83,15 @@ class DeviceProbe:
             reserved=reserved,
             cap=described.cap if described else None,
             others=tuple(_describe_process(pid, size) for pid, size in processes.items()),
-            pools=tuple(Part(pool.library, pool.reserved or pool.in_use) for pool in own_pools),
+            pools=_pool_parts(own_pools, (own or 0) - (reserved or 0)),
+            split=torch.split if torch else 0,
         )
+
+
+def _pool_parts(own_pools: list[pools.Pool], outside_torch: int) -> tuple[Part, ...]:
+    """TensorFlow does not tell what it has taken, so it is charged with all that nothing else explains."""
+    unexplained = outside_torch - sum(pool.reserved or 0 for pool in own_pools) - _USUAL_CONTEXT
+    return tuple(Part(pool.library, pool.reserved or max(pool.in_use, unexplained)) for pool in own_pools)
 
 
 def _pids_are_ours(processes: dict[int, int | None]) -> bool:

@@ -31,13 +31,14 @@ class Reserve:
         self._mapping: mmap.mmap | None = None
 
     def refill(self) -> None:
-        # Under a tight limit the user's cell has the better claim to it.
-        if self._mapping is None and self._limits.tightest().free > 16 * RESERVE:
-            with suppress(OSError, MemoryError):
+        if self._mapping is None:
+            # Under a tight limit the user's cell has the better claim to it.
+            size = min(RESERVE, self._limits.tightest().free // 32 // MIB * MIB)
+            with suppress(OSError, MemoryError, ValueError):
                 if sys.platform == "win32":
-                    self._mapping = mmap.mmap(-1, RESERVE)
+                    self._mapping = mmap.mmap(-1, size)
                 else:
-                    self._mapping = mmap.mmap(-1, RESERVE, flags=mmap.MAP_PRIVATE)
+                    self._mapping = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
 
     def release(self) -> None:
         if self._mapping is not None:

@@ -10,6 +10,7 @@ class TorchReading(NamedTuple):
     allocated: int
     reserved: int
     peak: int | None  # of `allocated`, since whoever last reset it
+    split: int = 0
 
 
 class TorchDevice(NamedTuple):
@@ -29,9 +30,9 @@ def read() -> list[TorchReading]:
                 stats = backend.memory_stats_as_nested_dict(index)
                 allocated, reserved = stats["allocated_bytes"]["all"], stats["reserved_bytes"]["all"]
                 if reserved["peak"] or reserved.get("allocated"):
-                    readings.append(
-                        TorchReading(f"{kind}:{index}", allocated["current"], reserved["current"], allocated["peak"])
-                    )
+                    split = stats.get("inactive_split_bytes", {}).get("all", {}).get("current", 0)
+                    figures = allocated["current"], reserved["current"], allocated["peak"], split
+                    readings.append(TorchReading(f"{kind}:{index}", *figures))
     if sys.platform == "darwin":
         with suppress(Exception):
             torch = sys.modules["torch"]

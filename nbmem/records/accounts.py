@@ -52,6 +52,7 @@ class DeviceAccount(Record):
     others: tuple[Process, ...] = ()
     pools: tuple[Part, ...] = ()  # what "JAX", "TensorFlow" and "CuPy" have taken for their own allocators
     parts: tuple[Part, ...] = ()  # they add up to `used`
+    split: int = 0  # the share of torch's cache that lies between live tensors, and cannot be handed back
 
     @property
     def free(self) -> int | None:

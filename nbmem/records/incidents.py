@@ -20,6 +20,7 @@ class Strength(IntEnum):
     POSSIBLE = 1  # it adds to the shortage
     LIKELY = 2  # the readings fit, and it is large enough to be the reason
     CERTAIN = 3  # the arithmetic accounts for the failure
+    DECISIVE = 4  # most of the memory was gone before the notebook's own code asked for any
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,0 +1,8 @@
+"""Hand torch's unused device memory back to the driver."""
+
+from nbmem.probes.heap import collect_garbage
+from nbmem.repair.workbench import Workbench
+
+
+def apply(bench: Workbench) -> None:
+    collect_garbage(empty_device_cache=True)

@@ -1,0 +1,28 @@
+from pathlib import Path
+
+import pytest
+
+from tests.kernel import Kernel
+from tests.notebook import Notebook
+
+RECORDED_GPU = Path(__file__).parents[1] / "recorded_gpu.py"
+
+
+@pytest.fixture(scope="session")
+def _replaying_kernel(tmp_path_factory):
+    kernel = Kernel(tmp_path_factory.mktemp("replay") / "kernel")
+    yield kernel
+    kernel.close()
+
+
+@pytest.fixture
+def replay(_replaying_kernel):
+    """Gives a notebook in which `gpu` is a `RecordedGpu` with these arguments."""
+
+    def start(*arguments):
+        notebook = Notebook(_replaying_kernel, nbmem=False)
+        double = f"__import__('runpy').run_path({str(RECORDED_GPU)!r})['RecordedGpu']"
+        notebook.ok(f"import torch\ngpu = {double}(*{arguments!r})", "%load_ext nbmem")
+        return notebook
+
+    return start

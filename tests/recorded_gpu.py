@@ -1,0 +1,116 @@
+"""Stands in for an absent GPU inside a kernel: NVML and torch.cuda answer from a recording of a real one."""
+
+import json
+import os
+import sys
+from pathlib import Path
+from types import ModuleType, SimpleNamespace
+
+import torch
+
+RECORDINGS = json.loads((Path(__file__).parent / "fixtures/gpu-recordings.json").read_text())
+CONTEXT = 520 * 2**20
+H100 = RECORDINGS["failures"]["broadcast"]["state"]["nvml"]
+
+
+class NotSupported(Exception):
+    pass
+
+
+class Card:
+    def __init__(self, uuid, state=None):
+        stats, self.uuid = state["torch"] if state else {}, uuid
+        self.allocated = stats.get("allocated_bytes.all.current", 0)
+        self.peak = stats.get("allocated_bytes.all.peak", 0)
+        self.reserved = stats.get("reserved_bytes.all.current", 0)
+        self.split = stats.get("inactive_split_bytes.all.current", 0)
+        processes = {one["pid"]: one["bytes"] for one in state["nvml"]["processes"]} if state else {}
+        own = processes.pop(state["own_pid"]) if state else 0
+        self.outside_torch, self.others = own - self.reserved, processes
+        self.slack = state["nvml"]["used"] - own - sum(processes.values()) if state else 0
+        self.total = H100["total"] - H100["reserved"]
+
+    @property
+    def used(self):
+        return self.reserved + self.outside_torch + sum(self.others.values()) + self.slack
+
+    def allocate(self, size):
+        self.allocated += size
+        self.peak, self.reserved = max(self.peak, self.allocated), max(self.reserved, self.allocated)
+        self.outside_torch = self.outside_torch or CONTEXT
+
+
+class RecordedGpu:
+    """`cards` are in CUDA's order. NVML lists them the other way round, as it may on a real machine."""
+
+    def __init__(self, recording=None, spare_cards=0):
+        self.failure = RECORDINGS["failures"].get(recording, {})
+        self.cards = [Card("aaaa", self.failure.get("state")), *(Card(f"bbb{n}") for n in range(spare_cards))]
+        self.own_pid = os.getpid()
+        self.nvml_fails = self.context_is_broken = False
+        sys.modules["pynvml"] = self._nvml()
+        torch.cuda.is_initialized = lambda: True
+        torch.cuda.device_count = lambda: len(self.cards)
+        torch.cuda.memory_stats_as_nested_dict = self._stats
+        torch.cuda.get_device_properties = self._properties
+        torch.cuda.get_per_process_memory_fraction = lambda index: 1.0
+        torch.cuda.reset_peak_memory_stats = lambda index: setattr(
+            self.cards[index], "peak", self.cards[index].allocated
+        )
+        torch.cuda.empty_cache = self._empty_cache
+
+    def error(self):
+        module, _, name = self.failure["type"].rpartition(".")
+        base = MemoryError if module.startswith("cupy") else RuntimeError
+        kind = getattr(sys.modules.get(module), name, None) or type(name, (base,), {"__module__": module})
+        return kind(self.failure["message"])
+
+    def request(self, size):
+        """An allocation from outside torch, which fails as recorded unless the card has room."""
+        if size > self.cards[0].total - self.cards[0].used:
+            raise self.error()
+        return size
+
+    def _stats(self, index):
+        if self.context_is_broken:
+            raise RuntimeError(RECORDINGS["failures"]["device_side_assert"]["message"])
+        card = self.cards[index]
+        return {
+            "allocated_bytes": {"all": {"current": card.allocated, "peak": card.peak}},
+            "reserved_bytes": {"all": {"current": card.reserved, "peak": card.reserved}},
+            "inactive_split_bytes": {"all": {"current": card.split}},
+        }
+
+    def _properties(self, index):
+        return SimpleNamespace(uuid=self.cards[index].uuid, name="NVIDIA H100", total_memory=self.cards[index].total)
+
+    def _empty_cache(self):
+        for card in self.cards:
+            card.reserved = card.allocated + card.split
+
+    def _nvml(self):
+        def memory(card, version=None):
+            if self.nvml_fails:
+                raise NotSupported
+            used = card.used + (0 if version else H100["reserved"])
+            return SimpleNamespace(total=H100["total"], used=used, free=card.total - card.used)
+
+        def processes(card):
+            if self.nvml_fails:
+                raise NotSupported
+            own = {self.own_pid: card.reserved + card.outside_torch} if card.outside_torch else {}
+            return [SimpleNamespace(pid=pid, usedGpuMemory=size) for pid, size in (own | card.others).items()]
+
+        module = ModuleType("pynvml")
+        vars(module).update(
+            nvmlMemory_v2=2,
+            nvmlInit=lambda: None,
+            nvmlShutdown=lambda: None,
+            nvmlDeviceGetCount=lambda: len(self.cards),
+            nvmlDeviceGetHandleByIndex=lambda index: self.cards[::-1][index],
+            nvmlDeviceGetUUID=lambda card: f"GPU-{card.uuid}",
+            nvmlDeviceGetName=lambda card: "NVIDIA H100",
+            nvmlDeviceGetMemoryInfo=memory,
+            nvmlDeviceGetComputeRunningProcesses=processes,
+        )
+        return module
