@@ -3,7 +3,7 @@
 import re
 import sys
 from collections.abc import Awaitable, Callable, Coroutine, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from types import FrameType
 from typing import Any, TypeVar
 
@@ -151,10 +151,15 @@ class Shell:
             error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next
             self.ipython.showtraceback((type(error), error, error.__traceback__))
 
-    @property
-    def traceback_was_lost(self) -> bool:
-        """Whether the kernel, just after a failed cell, had no memory left to format its traceback."""
-        return self.is_kernel and not getattr(self.ipython, "_last_traceback", True)
+    def before_memory_traceback(self, make_room: Callable[[], None]) -> Callable[[], None]:
+        """Call `make_room` before a MemoryError is shown, which itself takes memory. Returns the way to stop."""
+
+        def showtraceback(show: Callable[..., None], *arguments: Any, **options: Any) -> None:
+            if isinstance(sys.exc_info()[1], MemoryError):
+                make_room()
+            show(*arguments, **options)
+
+        return self._wrap_showtraceback(showtraceback)
 
     def awaits(self, source: str) -> bool:
         return bool(self.ipython.should_run_async(source, transformed_cell=self.ipython.transform_cell(source)))
@@ -209,24 +214,39 @@ class Shell:
     @contextmanager
     def _withholding(self, wanted: Callable[[BaseException], bool]) -> Iterator[list[BaseException]]:
         withheld: list[BaseException] = []
-        show, overridden = self.ipython.showtraceback, "showtraceback" in vars(self.ipython)
 
-        def showtraceback(*arguments: Any, **options: Any) -> None:
+        def showtraceback(show: Callable[..., None], *arguments: Any, **options: Any) -> None:
             error = sys.exc_info()[1]
             if error is not None and wanted(error):
                 withheld.append(error)
             else:
                 show(*arguments, **options)
 
-        self.ipython.showtraceback = showtraceback
+        unwrap = self._wrap_showtraceback(showtraceback)
         try:
             yield withheld
         finally:
-            if overridden:
-                self.ipython.showtraceback = show
+            unwrap()
+
+    def _wrap_showtraceback(self, wrapper: Callable[..., None]) -> Callable[[], None]:
+        """Other extensions replace this method too, so if one has wrapped ours since, ours stays and only passes on."""
+        own, show, active = vars(self.ipython), self.ipython.showtraceback, [wrapper]
+        before = own.get("showtraceback")
+
+        def showtraceback(*arguments: Any, **options: Any) -> None:
+            if active:
+                active[0](show, *arguments, **options)
             else:
-                with suppress(AttributeError):
-                    del self.ipython.showtraceback
+                show(*arguments, **options)
+
+        def unwrap() -> None:
+            active.clear()
+            if own.get("showtraceback") is showtraceback:
+                del own["showtraceback"]
+                own.update({"showtraceback": before} if before else {})
+
+        own["showtraceback"] = showtraceback
+        return unwrap
 
 
 def run_to_end(coroutine: Coroutine[Any, Any, T]) -> T:

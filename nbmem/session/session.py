@@ -48,6 +48,7 @@ class Session:
         self._reserve = Reserve(self.probes.limits)
         self._news: list[Callable[[], None]] = []
         self._reserve.refill()
+        self._unhook_traceback = shell.before_memory_traceback(self._reserve.release)
         for cell in shell.earlier_cells():
             self.notebook.add(cell)
 
@@ -67,9 +68,6 @@ class Session:
         self.recorder.start(cell, request)
 
     def cell_finished(self, error: BaseException | None) -> None:
-        if error is not None and self.shell.traceback_was_lost and suspect(error):
-            self._reserve.release()
-            self.shell.show_traceback(error)
         self.conclude(error or self._swallowed_stop() or self.frames.new_error())
         self.tell(self.frames.cell_finished())
         self.announce()
@@ -198,6 +196,7 @@ class Session:
     def close(self) -> None:
         self.recorder.close()
         self.mover.close()
+        self._unhook_traceback()
         self._reserve.release()
         self.probes.close()
 
