@@ -6,7 +6,7 @@ from itertools import pairwise
 from nbmem.records import Forecast, Profile
 
 _SEGMENTS = 5
-_WINDOWS = (30, 60, 120, 240)  # samples; the longer ones see a climb that goes in slow steps
+_WINDOWS = (240, 120, 60, 30)  # samples; the longer ones see a climb that goes in slow steps
 _FARTHEST = 30  # how many times its own length a climb is extended
 
 
@@ -16,13 +16,12 @@ def forecast(profile: Profile) -> Forecast | None:
     for index, device in enumerate(profile.devices):
         points = [(s.seconds, s.devices[index]) for s in profile.timeline if index < len(s.devices)]
         series.append((device.name, device.limit, points))
-    forecasts = [
-        found
-        for place, limit, points in series
-        for size in _WINDOWS
-        if limit and len(points) >= size and (found := _extend(place, limit, points, size))
-    ]
+    forecasts = filter(None, (_longest_climb(place, limit, points) for place, limit, points in series if limit))
     return min(forecasts, key=lambda found: found.seconds, default=None)
+
+
+def _longest_climb(place: str, limit: int, points: Sequence[tuple[float, int]]) -> Forecast | None:
+    return next(filter(None, (_extend(place, limit, points, size) for size in _WINDOWS if len(points) >= size)), None)
 
 
 def _extend(place: str, limit: int, points: Sequence[tuple[float, int]], size: int) -> Forecast | None:

@@ -1,0 +1,143 @@
+"""Finishing a failed cell. The cause is always the same: a displayed array that `Out` still holds."""
+
+import pytest
+
+BIG = "np.ones(150 << 20, 'u1').size"
+
+
+@pytest.fixture
+def short(notebook):
+    notebook.ok("np.ones(150 << 20, 'u1')")
+    notebook.limit(80)
+    return notebook
+
+
+def first_fix(incident):
+    return incident["findings"][0]["fixes"][0]
+
+
+@pytest.mark.parametrize(
+    "cell",
+    [
+        f"x = x / 2\nn = {BIG}\nx += 1",
+        f"x = x / 2; n = {BIG}; x += 1",
+        f"x = (x /\n  2); n = {BIG}\nx += 1",
+        f"%%time\nx = x / 2\nn = {BIG}\nx += 1",
+        f"%%capture\nx = x / 2\nn = {BIG}\nx += 1",
+        f"%%memprofile\n# é\r\nx = x / 2\r\n!true\r\nn = {BIG}\r\nx += 1",
+        f"x = x / 2\n%time n = {BIG}\nx += 1",
+        f"x = x / 2\n%memprofile n = {BIG}\nx += 1",
+        f"import asyncio\nx = x / 2\nn = {BIG}\nx += await asyncio.sleep(0.01, 1)",
+    ],
+)
+def test_statements_that_ran_do_not_run_again(short, cell):
+    short.ok("x = 8")
+    assert "%nbmem fix" in short.run(cell).text
+    assert "Finished" in short.fix().text
+    assert short.value("[x, n]") == [5, 150 << 20]
+
+
+LOOP = f"for i in range(4):\n    seen += 1\n    log.append(i)\n    n = {BIG} if i == 2 else 0"
+
+
+@pytest.mark.parametrize(
+    ("earlier", "cell", "expected"),
+    [
+        ("pass", "seen, log = 0, []\n" + LOOP, [4, [0, 1, 2, 3]]),
+        ("seen = 0\nlog = list()", "print(seen, len(log))\n" + LOOP, [4, [0, 1, 2, 3]]),
+        ("seen, log = 0, []\nseen += 10\nlog.append('old')", LOOP, [14, ["old", 0, 1, 2, 3]]),
+        (
+            "seen, log = 0, []\ndef work():\n    global seen\n    " + LOOP.replace("\n", "\n    "),
+            "work()",
+            [4, [0, 1, 2, 3]],
+        ),
+        (
+            "def work(log, seen=0):\n    " + LOOP.replace("\n", "\n    ") + "\n    return seen",
+            "log = []\nseen = work(log)",
+            [4, [0, 1, 2, 3]],
+        ),
+        (
+            "book = {'log': ['old']}",
+            "seen = 0\n" + LOOP.replace("log.", "book['log'].") + "\nlog = book['log']",
+            [4, ["old", 0, 1, 2, 3]],
+        ),
+    ],
+)
+def test_half_filled_accumulators_are_reset(short, earlier, cell, expected):
+    short.ok(earlier)
+    assert "again on top" not in first_fix(short.fail(cell))["note"]
+    short.fix()
+    assert short.value("[seen, log]") == expected
+
+
+def test_undo_brings_back_what_was_reset(short):
+    short.fail("seen, log = 0, []\n" + LOOP)
+    short.fix()
+    assert "Undone" in short.ok("%nbmem undo").text
+    assert short.value("[seen, log]") == [3, [0, 1, 2]]
+
+
+@pytest.mark.parametrize(
+    ("earlier", "body", "warning"),
+    [
+        ("data = np.arange(4.0)", "for i in range(4):\n    data[i] /= 2", "may have changed `data`"),
+        ("rows = iter(range(4))", "for i in rows:", "took items from `rows`"),
+    ],
+)
+def test_what_cannot_be_taken_back_is_said_and_never_done_unasked(short, earlier, body, warning):
+    short.ok(earlier)
+    fix = first_fix(short.fail(f"%%memprofile -q --fix\n{body}\n    n = {BIG} if i == 2 else 0"))
+    assert warning in fix["note"] and fix["effect"] != "same-results"
+
+
+def test_random_draws_are_repeated(short):
+    short.ok("import random\nrandom.seed(1); np.random.seed(1)\nexpected = [random.random(), np.random.rand()]")
+    short.ok("random.seed(1); np.random.seed(1)")
+    short.fail(f"drawn = [random.random(), np.random.rand(), {BIG}]")
+    short.fix()
+    assert short.value("drawn[:2] == expected")
+
+
+def test_a_dry_run_lists_the_steps_and_changes_nothing(short):
+    short.fail("seen, log = 0, []\n" + LOOP)
+    text = short.ok("%nbmem fix --dry-run").text
+    assert "Run `seen, log = 0, []` again" in text and "at line 2" in text
+    assert short.value("[seen, len(Out)]") == [3, 1]
+
+
+def test_the_last_value_is_shown_and_a_later_error_ends_the_fix_in_that_error(short):
+    short.fail(f"n = {BIG}\nprint(n + 1)\n{{}}['missing']")
+    reply = short.run("%nbmem fix")
+    assert reply.error == "KeyError: 'missing'" and len(reply.of_type("error")) == 1
+    assert str((150 << 20) + 1) in reply.text and "ended in `KeyError`" in reply.text
+
+
+def test_a_fix_is_refused_when_it_does_not_exist_was_applied_or_its_cell_has_changed(short):
+    short.kernel.fail(f"n = {BIG}", "the-cell")
+    assert "There is no fix 9; type `%nbmem fix 1`" in short.run("%nbmem fix 9").error
+    short.kernel.run("n = 0", "the-cell")
+    assert "has run again since" in short.run("%nbmem fix").error
+    short.fail(f"n = {BIG}")
+    short.fix()
+    assert "a fix has been applied" in short.run("%nbmem fix").error
+
+
+@pytest.mark.parametrize(
+    "body", [f"x = x / 2\nn = {BIG}\nx", f"import asyncio\nx = x / 2\nn = {BIG}\nawait asyncio.sleep(0.01, x)"]
+)
+def test_a_cell_that_mends_itself_is_a_success_with_no_error_output(notebook, body):
+    notebook.ok("x = 8\ndef careless():\n    held = np.ones(150 << 20, 'u1')\n    1 / 0")
+    notebook.run("careless()")
+    notebook.limit(80)
+    reply = notebook.ok("%%memprofile -q --fix\n" + body)
+    assert reply.of_type("error") == [] and "Finished" in reply.text
+    assert [result["data"]["text/plain"] for result in reply.of_type("execute_result")] == ["4.0"]
+
+
+@pytest.mark.parametrize(
+    ("body", "error"), [("np.ones(2**47)", "MemoryError"), ("1 / 0", "ZeroDivision"), ("1 +", "Syntax")]
+)
+def test_a_cell_that_cannot_mend_itself_shows_its_error_once(notebook, body, error):
+    reply = notebook.run("%%memprofile -q --fix\n" + body)
+    assert error in reply.error and len(reply.of_type("error")) == 1
+    assert "Finished" not in reply.text and notebook.ok("6 * 7").text == "42\n"
