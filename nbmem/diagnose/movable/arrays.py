@@ -34,7 +34,7 @@ def vet_arrays(blocks: Sequence[ArrayBlock], stores: Sequence[dict[str, Any]], d
     while not all(map(_is_accounted_for, blocks)) and search.go_deeper(deadline):
         pass
     unknown = [block for block in blocks if not _is_accounted_for(block)]
-    tensors = _tensor_addresses(deadline) if unknown else []
+    tensors = _tensor_addresses(stores, deadline) if unknown else []
     for block in unknown:
         if any(address in range(block.address, block.address + block.size) for address in tensors):
             block.obstruct("shares its memory with a torch tensor, which could not follow it")
@@ -75,8 +75,8 @@ def _is_accounted_for(block: ArrayBlock) -> bool:
     return _other_references(block.arrays.values()) == [known[key] for key in block.arrays]
 
 
-def _tensor_addresses(deadline: float) -> list[int]:
-    tensors = held_instances(["torch.Tensor"], deadline) if "torch" in sys.modules else None
+def _tensor_addresses(stores: Sequence[object], deadline: float) -> list[int]:
+    tensors = held_instances(["torch.Tensor"], stores, deadline) if "torch" in sys.modules else None
     storages = (storage for storage in map(storage_of, tensors or ()) if storage is not None)
     return [storage.data_ptr() for storage in storages if not storage.resizable()]
 

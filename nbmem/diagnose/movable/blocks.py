@@ -130,7 +130,7 @@ class ArrayBlock(Block):
 
     @property
     def size(self) -> int:
-        return int(contents.field(sys.modules["numpy"].ndarray, "nbytes", self.owner))
+        return size_of(self.owner)
 
     @property
     def address(self) -> int:
@@ -155,6 +155,10 @@ def base_of(array: object) -> Any:
 
 def address_of(array: object) -> int:
     return int(contents.field(sys.modules["numpy"].ndarray, "__array_interface__", array)["data"][0])
+
+
+def size_of(array: object) -> int:
+    return int(contents.field(sys.modules["numpy"].ndarray, "nbytes", array))
 
 
 def owner_of(array: object) -> Any:

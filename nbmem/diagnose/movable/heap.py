@@ -14,7 +14,7 @@ _SIZED = frozenset(map(id, (list, tuple, dict, set)))
 _MAY_BE_UNTRACKED = frozenset(map(id, (tuple, dict)))
 
 
-def held_instances(classes: Sequence[str], deadline: float) -> list[Any] | None:
+def held_instances(classes: Sequence[str], stores: Sequence[object], deadline: float) -> list[Any] | None:
     """The instances that a Python object refers to, or None if time or memory ran out.
 
     What only compiled code refers to is left out on purpose: that code may hold the address of the data too.
@@ -22,6 +22,7 @@ def held_instances(classes: Sequence[str], deadline: float) -> list[Any] | None:
     wanted, found = _with_subclasses(classes), {}
     try:
         pending = gc.get_objects()
+        pending += stores  # `gc.freeze()` may have hidden the namespace
         while pending:
             holders = pending[-_CHUNK:]
             del pending[-_CHUNK:]

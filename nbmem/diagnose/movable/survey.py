@@ -11,6 +11,7 @@ from nbmem.diagnose.movable.blocks import ArrayBlock, Block, TensorBlock, owner_
 from nbmem.diagnose.movable.tensors import storage_of, vet_tensors
 from nbmem.errors import Refusal
 from nbmem.holders import describe, leaves
+from nbmem.holders.mappings import Mappings
 from nbmem.holders.passive import MISSING, class_name, instance_dict, is_a, resolve
 from nbmem.shell import Shell
 
@@ -40,6 +41,7 @@ class Survey:
         self._tensor_blocks: dict[int, TensorBlock] = {}
         self._array_blocks: dict[int, ArrayBlock] = {}
         self._block_of: dict[int, TensorBlock] = {}  # by the id of a tensor
+        self._mappings = Mappings()
         self._unsupported = ""
         self.companions: list[str] = []  # the variables that move too, because they belong with those named
 
@@ -67,10 +69,10 @@ class Survey:
     def select(self, wanted: Callable[[Block], bool]) -> Selection:
         """The wanted blocks that can move. It is refused if none can, or if a model would be torn apart."""
         blocks = list(filter(wanted, self.blocks))
+        stores = self._shell.stores()
         with without_torch_overrides():
-            vet_tensors([block for block in blocks if isinstance(block, TensorBlock)], self._deadline)
-            arrays = [block for block in blocks if isinstance(block, ArrayBlock)]
-            vet_arrays(arrays, self._shell.stores(), self._deadline)
+            vet_tensors([block for block in blocks if isinstance(block, TensorBlock)], stores, self._deadline)
+            vet_arrays([block for block in blocks if isinstance(block, ArrayBlock)], stores, self._deadline)
         stuck = [block for block in blocks if block.obstacle]
         worst = max(stuck, key=lambda block: (block.essential, block.size), default=None)
         left = f"`{worst.path}` {worst.obstacle}." if worst else self._unsupported
@@ -110,6 +112,8 @@ class Survey:
             return None
         if (block := self._tensor_blocks.get(storage._cdata)) is None:
             block = self._tensor_blocks[storage._cdata] = TensorBlock(path, storage)
+            if block.place == "host" and not storage.resizable():  # it may lie in a file that the user has mapped
+                block.place = self._mappings.place(block.address) or "host"
         if leader is not None and leader is not block and leader.leader is None:
             block.leader = leader
         block.essential |= leader is not None or is_a(tensor, "torch.nn.Parameter")

@@ -3,15 +3,23 @@
 Callers switch `__torch_function__` off, so that no subclass's code runs.
 """
 
+import ctypes
 import sys
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from nbmem.diagnose.movable.blocks import TensorBlock, address_of, is_device
+from nbmem.diagnose.movable.blocks import TensorBlock, address_of, is_device, owner_of, size_of
 from nbmem.diagnose.movable.heap import held_instances
 from nbmem.holders.passive import class_attribute, is_a
+
+_BUFFERS = {
+    "numpy.ndarray": "a numpy array",
+    "cupy.ndarray": "a CuPy array",
+    "builtins.bytearray": "a bytearray",
+    "mmap.mmap": "a memory map",
+}
 
 
 def storage_of(tensor: Any) -> Any:
@@ -30,10 +38,10 @@ def storage_of(tensor: Any) -> Any:
     return storage
 
 
-def vet_tensors(blocks: Sequence[TensorBlock], deadline: float) -> None:
+def vet_tensors(blocks: Sequence[TensorBlock], stores: Sequence[object], deadline: float) -> None:
     """Add the views that other objects hold to each block, and note what stands in its way."""
     if doubtful := [block for block in blocks if _has_unknown_users(block) or _may_be_borrowed(block)]:
-        _search_the_process(doubtful, deadline)
+        _search_the_process(doubtful, stores, deadline)
     for block in blocks:
         block.obstruct(_obstacle(block))
 
@@ -48,24 +56,36 @@ def _may_be_borrowed(block: TensorBlock) -> bool:
     return "cupy" in sys.modules if is_device(block.place) else not block.storage.resizable()
 
 
-def _search_the_process(blocks: Sequence[TensorBlock], deadline: float) -> None:
-    found = held_instances(("torch.Tensor", "numpy.ndarray", "cupy.ndarray"), deadline)
-    by_storage = {block.storage._cdata: block for block in blocks}
-    borrowed: dict[str, list[int]] = {"numpy": [], "CuPy": []}
-    for one in found or ():
-        if is_a(one, "numpy.ndarray"):
-            borrowed["numpy"].append(address_of(one))
-        elif is_a(one, "cupy.ndarray"):
-            borrowed["CuPy"].append(one.data.ptr)
-        elif (storage := storage_of(one)) is not None and (block := by_storage.get(storage._cdata)):
-            block.tensors.update({id(tensor): tensor for tensor in (one, one._base) if tensor is not None})
-    for library, addresses in borrowed.items():
-        addresses.sort()
+def _search_the_process(blocks: Sequence[TensorBlock], stores: Sequence[object], deadline: float) -> None:
+    if (found := held_instances(("torch.Tensor", *_BUFFERS), stores, deadline)) is None:
         for block in blocks:
-            if found is None:
-                block.obstruct("may share its memory, and there was not the time or memory to find out with what")
-            elif bisect_left(addresses, block.address) < bisect_left(addresses, block.address + block.size):
-                block.obstruct(f"shares its memory with a {library} array, which could not follow it")
+            block.obstruct("may share its memory, and there was not the time or memory to find out with what")
+        return
+    by_storage = {block.storage._cdata: block for block in blocks}
+    by_address = sorted(blocks, key=lambda block: block.address)
+    starts, ends = [block.address for block in by_address], [block.address + block.size for block in by_address]
+    for one in found:
+        if not is_a(one, "torch.Tensor"):
+            start, size = _extent(one)
+            for block in by_address[bisect_right(ends, start) : bisect_left(starts, start + size)]:
+                if not (block.stay and is_a(one, "mmap.mmap")):  # its own spill file
+                    what = next(words for kind, words in _BUFFERS.items() if is_a(one, kind))
+                    block.obstruct(f"shares its memory with {what}, which could not follow it")
+        elif (storage := storage_of(one)) is not None and storage._cdata in by_storage:
+            views = {id(tensor): tensor for tensor in (one, one._base) if tensor is not None}
+            by_storage[storage._cdata].tensors.update(views)
+
+
+def _extent(buffer: Any) -> tuple[int, int]:
+    """The address and size of the memory that it keeps alive."""
+    if is_a(buffer, "numpy.ndarray"):
+        return address_of(owner := owner_of(buffer)), size_of(owner)
+    if is_a(buffer, "cupy.ndarray"):
+        return buffer.data.ptr, buffer.nbytes
+    try:
+        return ctypes.addressof(ctypes.c_char.from_buffer(buffer)), len(buffer)
+    except (TypeError, ValueError):  # read-only, empty or closed, so no write can be missed
+        return 0, 0
 
 
 def _obstacle(block: TensorBlock) -> str:

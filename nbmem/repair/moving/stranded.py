@@ -114,7 +114,8 @@ def _tensors(trainable: Any) -> list[Any]:
 
 def _held_by_variables(objects: Mapping[str, object], trainables: list[Any], shell: Shell) -> frozenset[int]:
     """The scan says which variables share memory with the objects, so that only those need be gone through."""
-    roots = shell_roots(shell)
+    # A variable that holds the error is about to lose its frames too.
+    roots = [root for root in shell_roots(shell) if not is_a(root.value, BaseException, "types.TracebackType")]
     rows = scan([*(Root(f"{name} in frame", one, "frame") for name, one in objects.items()), *roots])
     sharing = {name for row in rows if "frame" in row.origins for name in row.roots}
     found = (
