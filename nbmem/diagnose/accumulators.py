@@ -14,6 +14,7 @@ from nbmem.diagnose.evidence import Evidence
 from nbmem.diagnose.running_scopes import RunningScope, block_of, outside_the_model, running_scopes
 from nbmem.holders import Root, describe, scan
 from nbmem.holders.passive import MISSING, is_a
+from nbmem.probes.heap import RESERVE
 from nbmem.records import Holder, Holders, Value
 from nbmem.source.names import global_reads, last_name, reached, root_name, walk_scope
 from nbmem.source.parsing import Function, Loop, ParsedCell
@@ -88,7 +89,7 @@ def vanished(evidence: Evidence) -> int:
     made = [row for row in evidence.held if row.origins == ("frame",) or row.made_in == evidence.cell.count]
     unexplained = host.peak - host.start - sum(row.bytes for row in made)
     # A request that failed would not have, had the room that there is now been there.
-    refused = evidence.account.host.limit.free - requested if requested and not evidence.stop else 0
+    refused = evidence.account.host.limit.free - RESERVE - requested if requested and not evidence.stop else 0
     return max(0, unexplained, refused)
 
 

@@ -82,7 +82,10 @@ def _stage(live: Live) -> Stage | None:
 
 def _in_reach(live: Live) -> Iterator[tuple[str, object]]:
     """The notebook's own names come first."""
-    yield from ((name, live.namespace[name]) for name in sorted(live.evidence.uses) if name in live.namespace)
+    uses = live.evidence.uses
+    # `loss.backward()` and `optimizer.step()` do not name the model, but they reach its weights.
+    sharing = {root for row in live.evidence.held if row.part("weights") and uses & {*row.roots} for root in row.roots}
+    yield from ((name, live.namespace[name]) for name in sorted(uses | sharing) if name in live.namespace)
     for frame, running in live.frames:
         for name, value in list(running.f_locals.items()) if frame.function != "<module>" else ():
             if name == "self" or is_a(value, MODULE, _OPTIMIZER, list):

@@ -69,7 +69,10 @@ def running_scopes(evidence: Evidence) -> list[RunningScope]:
         if not frame.function.startswith("<") or frame.function == "<module>":
             scopes.append(RunningScope(frame, parsed, node, statement, frame.values))
         elif scopes and scopes[-1].statement is statement:
-            scopes[-1] = replace(scopes[-1], node=node, values={**scopes[-1].values, **frame.values})
+            outer = scopes[-1]
+            # A frame that was stopped as it started has no true position.
+            inner = node if outer.node in parsed.ancestors(node) else outer.node
+            scopes[-1] = replace(outer, node=inner, values={**outer.values, **frame.values})
     return scopes
 
 

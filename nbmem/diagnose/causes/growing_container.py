@@ -11,10 +11,12 @@ write the results out, or join the pieces once.
 
 import ast
 from dataclasses import dataclass
+from textwrap import shorten
 
 from nbmem.diagnose.accumulators import Accumulator, Accumulators, find_accumulators, vanished
 from nbmem.diagnose.capture import Live
 from nbmem.diagnose.evidence import Evidence
+from nbmem.diagnose.model_budget import Budget
 from nbmem.diagnose.rewrites.kept_values import move_kept_to_cpu
 from nbmem.diagnose.running_scopes import RunningScope, length_of, running_scopes
 from nbmem.records import Advice, Finding, Fix, Strength
@@ -24,6 +26,7 @@ from nbmem.units import MIB, format_bytes, listed, plural
 
 _WORTH_SAYING = 16 * MIB
 _FEWEST_STEPS = 3
+_LONGEST_QUOTE = 80
 _GATHERING = ("list", "tuple", "set", "dict", "sorted", "join")
 _KEEP_LESS = "Keep only what you need from each step, or write each result to a file as it comes."
 
@@ -186,29 +189,36 @@ def _move_to_cpu(evidence: Evidence, everything: Accumulators, largest: Accumula
 def _unnamed(evidence: Evidence, named: int) -> Finding | None:
     """A comprehension, or a call such as `list(...)`, whose partial result went as the error rose."""
     gathering = [(scope, node) for scope in running_scopes(evidence) if (node := _gathering(scope))]
-    size = vanished(evidence) if gathering else 0
+    builds_model = (budget := evidence.fact(Budget)) is not None and budget.stage == "building"
+    size = vanished(evidence) if gathering and not builds_model else 0
     if size < max(_WORTH_SAYING, 2 * named, 2 * (evidence.failure.requested or 0)):
         return None
     scope, node = gathering[0]
-    text = " ".join(scope.parsed.text(node).split())
-    text = text if len(text) <= 80 else f"{text[:77]}…"
+    text = shorten(scope.parsed.text(node), _LONGEST_QUOTE, placeholder="…")
     targets = [scope.parsed.text(target) for target in getattr(scope.statement, "targets", [])]
     seconds = evidence.profile.seconds
     rate = f", at about {format_bytes(int(size / seconds))} a second" if seconds > 0 else ""
+    grows = "grows with each step" if isinstance(node, ast.Name) else "keeps every item that it makes"
     on_gpu = "Move each result off the GPU with `.cpu()`. " if evidence.failure.resource == "gpu" else ""
+    # Without the size of the request, one step's temporaries could have taken it all.
+    accounted = bool(evidence.failure.requested) and size >= sum(row.bytes for row in evidence.held)
     return Finding(
         "growing-container",
-        f"`{text}` keeps every item that it makes, and had reached about {format_bytes(size)}{rate}. "
-        "That partial result had no name, and is already freed.",
+        f"`{text}` {grows}, and had reached about {format_bytes(size)}{rate}. That partial result is already freed.",
         culprits=(*targets, text),
         advice=(Advice(f"{on_gpu}{_KEEP_LESS} A generator hands the items on one at a time."),),
-        strength=Strength.LIKELY,
+        strength=Strength.CERTAIN if accounted else Strength.LIKELY,
         bytes=size,
     )
 
 
 def _gathering(scope: RunningScope) -> ast.expr | None:
-    kept = [node for node in scope.comprehensions if not isinstance(node, ast.GeneratorExp)]
-    around = [scope.node, *map(scope.parsed.parent, scope.comprehensions), getattr(scope.node, "value", None)]
-    gathers = (node for node in around if isinstance(node, ast.Call) and last_name(node) in _GATHERING and node.args)
-    return kept[-1] if kept else next(gathers, None)
+    match scope.statement:
+        case ast.AugAssign(ast.Name() as text) if scope.loops and scope.value(text) is None:
+            return text  # Python extends a local string in place, and unbinds it if that fails
+    if kept := [node for node in scope.comprehensions if not isinstance(node, ast.GeneratorExp)]:
+        return kept[-1]
+    around = [scope.node, *scope.parsed.ancestors(scope.node), getattr(scope.node, "value", None)]
+    return next(
+        (one for one in around if isinstance(one, ast.Call) and one.args and last_name(one) in _GATHERING), None
+    )

@@ -44,7 +44,7 @@ def judge(evidence: Evidence) -> Finding | None:
         fixes=fixes,
         advice=advice,
         strength=_strength(evidence, largest.graphs),
-        bytes=largest.graphs,
+        bytes=min(largest.graphs, evidence.held.part("activations")),
     )
 
 

@@ -97,8 +97,8 @@ def awaits_backward(evidence: Evidence, placement: Placement, forward: ForwardPa
         return True
     if (forward and forward.evaluating) or any(scope.repeats for scope in running_scopes(evidence)):
         return False
-    computes_loss = "loss" in evidence.cell.source.lower()
-    return computes_loss or any(value.kind == "optimizer" for value in evidence.variables.values())
+    has_optimizer = any(value.kind == "optimizer" for value in evidence.variables.values())
+    return "loss" in evidence.cell.source.lower() or (forward is not None and has_optimizer)
 
 
 def place_no_grad(evidence: Evidence, inference_only: frozenset[str]) -> Placement | None:
@@ -192,7 +192,7 @@ def _may_train(code: Sequence[ast.stmt], scope: RunningScope, flow: GradientFlow
         if name in _TRAINING or (name in ("train", "step") and receiver and receiver.kind != "model"):
             return True
         unread = not (flow.defines(name) or name in trusted or name in _HARMLESS)
-        if unread and any(value.kind == "optimizer" or value.kind == "model" for value in given):
+        if unread and any(value.kind in ("optimizer", "model") for value in given):
             return True
     return flow.differentiates(*code)
 

@@ -1,0 +1,130 @@
+import pytest
+
+from tests.kernel import NUMPY
+
+ROOM = 150
+PIECE = "np.ones(9_000_000, np.float32)"  # 34 MiB
+
+SHAPES = {
+    "list": (
+        f"frames = []\nfor step in range(100):\n    frames.append({PIECE})",
+        "frames",
+        "about 34 MiB each; all 100 steps would come to about 3.4 GiB",
+    ),
+    "dict on an object": (
+        f"""
+        class Store:
+            def __init__(self):
+                self.cache = {{}}
+            def fetch(self, key):
+                self.cache[key] = {PIECE}
+        store = Store()
+        for key in range(100):
+            store.fetch(key)
+        """,
+        "self.cache",
+        "about 34 MiB each",
+    ),
+    "string in a function": (
+        "def join():\n    text = ''\n    for _ in range(100):\n        text += 'x' * 10_000_000\n    return text\njoin()",
+        "text",
+        "grows with each step, and had reached about",
+    ),
+    "frame grown by concat": (
+        """
+        import pandas as pd
+        table = pd.DataFrame({"a": np.ones(1)})
+        for day in range(100):
+            table = pd.concat([table, pd.DataFrame({"a": np.ones(1_000_000)})], ignore_index=True)
+        """,
+        "table",
+        "Each step copies all of it",
+    ),
+    "comprehension": (f"images = [{PIECE} for _ in range(100)]", "images", "keeps every item"),
+}
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_names_what_grows_and_its_rate(notebook, shape):
+    cell, name, words = SHAPES[shape]
+    notebook.ok(NUMPY, "import pandas")
+    notebook.limit(ROOM)
+    finding = notebook.finding(cell)
+    assert (finding["cause"], finding["culprits"][0]) == ("growing-container", name)
+    assert words in finding["summary"]
+
+
+@pytest.mark.parametrize(
+    "cell",
+    [
+        "rows = []\nwhile len(rows) < 500_000:\n    rows.append(bytes([1]) * 2000)",
+        "rows = list(map(lambda _: bytes([1]) * 2000, range(500_000)))",
+    ],
+    ids=["loop", "no name"],
+)
+def test_explains_a_stop_by_the_guard(notebook, cell):
+    used = notebook.value("__import__('psutil').Process().memory_info().rss")
+    notebook.ok(f"%config NbMem.host_limit = {used + 150 * 2**20}")
+    incident = notebook.fail(cell)
+    finding = incident["findings"][0]
+    assert (incident["kind"], finding["cause"], finding["culprits"][0]) == ("stopped", "growing-container", "rows")
+
+
+@pytest.mark.parametrize(
+    "cell",
+    [
+        "views = []\nfor size in (1, 2, 3, 40_000_000):\n    views.append(data[size:])\n    np.ones(size)",
+        "sums = [np.ones(size).sum() for size in (1, 2, 40_000_000)]",
+    ],
+    ids=["views of other data", "one large step"],
+)
+def test_is_quiet_when_nothing_piles_up(notebook, cell):
+    notebook.ok(NUMPY, "data = np.ones(8_000_000)")
+    notebook.limit(ROOM)
+    assert "growing-container" not in notebook.causes(cell)
+
+
+# Stands in for a card that holds four results: the scan reports the CPU's tensors as being on it.
+FULL_CARD = """
+import torch
+from nbmem.holders.libraries import torch as reader
+real_place, reader.place_of = reader.place_of, lambda device: "cuda:0"
+room = [4]
+
+def predict(step):
+    if step == room[0]:
+        room[0] = None
+        raise torch.OutOfMemoryError(
+            "CUDA out of memory. Tried to allocate 8.00 MiB. GPU 0 has a total capacity of 40.00 MiB of which "
+            "4.00 MiB is free. Of the allocated memory 32.00 MiB is allocated by PyTorch"
+        )
+    return torch.full((2**21,), float(step))
+"""
+COLLECT = """
+outputs, labels = [], []
+for step in range(6):
+    out, label = predict(step), torch.tensor([step])
+    outputs.append(out)
+    labels.append((step, label))
+"""
+
+
+@pytest.fixture
+def full_card(notebook):
+    notebook.ok(FULL_CARD)
+    yield notebook
+    notebook.ok("reader.place_of = real_place")
+
+
+def test_moves_results_from_the_gpu_to_the_cpu(full_card):
+    finding = full_card.finding(COLLECT)
+    assert (finding["cause"], finding["fixes"][0]["effect"]) == ("growing-container", "same-results")
+    full_card.fix()
+    assert "outputs.append(out.cpu())\n    labels.append((step, label.cpu()))" in full_card.sources[-1]
+    assert full_card.value("[float(one[0]) for one in outputs]") == list(range(6))
+
+
+def test_leaves_results_on_the_gpu_that_meet_its_tensors_later(full_card):
+    full_card.ok("query = torch.ones(2**21)")
+    finding = full_card.finding(COLLECT + "scores = torch.stack(outputs) @ query")
+    assert (finding["cause"], finding["fixes"]) == ("growing-container", [])
