@@ -93,7 +93,7 @@ def _obstacle(block: TensorBlock) -> str:
     if any(map(_has_graph, block.tensors.values())):
         return "is part of an autograd graph, or has a view that is; `detach()` that first"
     if _is_saved(block):
-        return "is held by a live autograd graph; run the backward pass, or delete the loss that keeps the graph"
+        return "is held inside torch, as by a live autograd graph; run the backward pass, or delete the loss"
     if _has_unknown_users(block):
         return "is also held by a live autograd graph or by another library, which could not follow it"
     if is_device(block.place):

@@ -1,0 +1,78 @@
+import pytest
+
+SETUP = """
+import numpy as np
+from matplotlib import pyplot as mp
+mp.switch_backend({!r})
+mp.rcParams.update({{"figure.figsize": (1, 1), "figure.dpi": 30}})
+mp.plot([1])
+mp.gcf().canvas.draw()
+mp.close("all")
+def field(k):
+    return np.full((3000, 3000), k, "f4")
+"""
+DRAW = "{}.imshow(field(k)).set_visible(False)"  # hidden, so that saving is quick
+
+IN_A_LOOP = f"for k in range(8):\n    mp.figure()\n    {DRAW.format('mp')}\n    mp.savefig(f'{{k}}.png')"
+IN_A_METHOD = f"""\
+class Report:
+    def page(self, k):
+        sheet, axes = mp.subplots()
+        {DRAW.format("axes")}
+        sheet.savefig(f"{{k}}.png")
+        return k
+pages = [Report().page(k) for k in range(8)]"""
+RETURNED = f"""\
+def draw(k):
+    sheet = mp.figure()
+    {DRAW.format("sheet.gca()")}
+    return sheet
+for k in range(8):
+    chart = draw(k)
+    chart.savefig(f"{{k}}.png")"""
+
+
+def fail_with(notebook, source, backend="agg"):
+    notebook.ok(SETUP.format(backend))
+    notebook.limit(190)
+    return notebook.fail(source)["findings"]
+
+
+@pytest.mark.parametrize(
+    ("source", "closing"),
+    [(IN_A_LOOP, "mp.close()"), (IN_A_METHOD, "mp.close(sheet)"), (RETURNED, "mp.close(chart)")],
+    ids=["loop", "method", "returned"],
+)
+def test_each_figure_is_closed_after_use(notebook, source, closing):
+    finding = fail_with(notebook, source)[0]
+    assert finding["cause"] == "open-figures" and finding["culprits"][0].startswith("mp.")
+    notebook.fix()
+    assert closing in notebook.sources[-1]
+    assert notebook.value("mp.get_fignums()") == []
+
+
+def test_inline_figures_are_still_shown_and_the_notebook_runs_without_nbmem(notebook, plain):
+    source = f"for k in range(8):\n    sheet, axes = mp.subplots()\n    {DRAW.format('axes')}"
+    assert fail_with(notebook, source, "module://matplotlib_inline.backend_inline")[0]["cause"] == "open-figures"
+    assert notebook.fix().text.count("<Figure") == 8
+    plain.ok(notebook.sources[0])
+    plain.limit(190)
+    assert plain.ok(notebook.sources[1]).text.count("<Figure") == 8
+
+
+def test_figures_of_earlier_cells_are_closed_at_a_stated_loss(notebook):
+    notebook.ok(SETUP.format("agg"), IN_A_LOOP)
+    notebook.limit(20)
+    finding = notebook.finding("wide = np.ones(150_000_000, 'u1')")
+    assert (finding["cause"], finding["fixes"][0]["effect"]) == ("open-figures", "discards-data")
+    notebook.fix()
+
+
+def test_no_rewrite_when_later_code_needs_the_open_figures(notebook):
+    finding = fail_with(notebook, IN_A_LOOP + "\nmp.savefig('last.png')")[0]
+    assert (finding["cause"], finding["fixes"]) == ("open-figures", [])
+
+
+def test_quiet_when_a_list_keeps_the_figures_on_purpose(notebook):
+    findings = fail_with(notebook, "kept = []\n" + IN_A_LOOP + "\n    kept.append(mp.gcf())")
+    assert "open-figures" not in [finding["cause"] for finding in findings]
