@@ -1,7 +1,6 @@
 """What the running loops add to at each step, and how much memory each of those holds."""
 
 import ast
-import sys
 from collections import deque
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -46,8 +45,8 @@ class Accumulator:
     additions: tuple[Addition, ...]
     scope: RunningScope
     value: Value
-    bytes: int  # in the place that ran out, without what other data shares
-    graphs: int  # the share that only its tensors' graphs hold, without the step in progress
+    bytes: int  # in the place that ran out, without graphs or what other data shares
+    graphs: int  # what its tensors' graphs hold, without the step in progress
     last: Value | None  # its latest item
     fields: tuple[Value, ...]  # of that item, if it is a tuple, list or dict
     finished: bool  # its loop had ended, and the failing statement reads it
@@ -170,22 +169,23 @@ class _Census(NamedTuple):
     objects: Mapping[str, object]  # by the names of the scan's roots
     accumulators: frozenset[int]
 
-    def rows(self, target: object) -> list[Holder]:
-        """The memory that the target reaches, and no model or other array does."""
+    def rows(self, target: object, step_names: set[str]) -> list[Holder]:
+        """The memory that the target reaches, and no model or array does that outlives a step."""
         names = {name for name, value in self.objects.items() if value is target}
         holders = self.evidence.held if names else self._own_scan(target)
         return [
             row
             for row in holders
-            if (names or {""}).intersection(row.roots) and not any(map(self._has_own_claim, row.roots))
+            if (names or {""}).intersection(row.roots)
+            and not any(self.has_own_claim(root) and root.split()[0] not in step_names for root in row.roots)
         ]
 
     def _own_scan(self, target: object) -> Holders:
-        claimants = {root for row in self.evidence.held[:50] for root in row.roots if self._has_own_claim(root)}
+        claimants = {root for row in self.evidence.held[:50] for root in row.roots if self.has_own_claim(root)}
         roots = [Root(name, self.objects[name], "variable") for name in claimants]
         return scan([Root("", target, "variable"), *roots], seconds=_SCAN_SECONDS).at(self.evidence.place)
 
-    def _has_own_claim(self, root: str) -> bool:
+    def has_own_claim(self, root: str) -> bool:
         value = self.objects.get(root)
         claimants = ("torch.Tensor", "torch.nn.Module", "numpy.ndarray", "pandas.DataFrame")
         return id(value) not in self.accumulators and is_a(value, *claimants)
@@ -194,7 +194,7 @@ class _Census(NamedTuple):
 def _measure(
     target: Any, scope: RunningScope, finished: bool, additions: list[Addition], census: _Census
 ) -> Accumulator:
-    value, rows = describe(target), Holders(tuple(census.rows(target)))
+    value, rows = describe(target), census.rows(target, scope.step_names)
     latest = _latest(target)
     fields = tuple(map(describe, islice(_items(latest), _MOST_FIELDS)))
     last = None if latest is MISSING else describe(latest)
@@ -203,8 +203,10 @@ def _measure(
     # The scan counts a computed tensor's own elements as activations, whether or not its graph still holds anything.
     tensors = [one for one in (value, last, *fields) if one and one.has_graph and one.place == census.evidence.place]
     own = sum(one.bytes or 0 for one in tensors) * (value.length or 1)
-    graphs = max(0, rows.part("activations") - own) if "torch" in sys.modules else 0
-    size = sum(row.bytes for row in rows)
+    graphs = max(0, Holders(tuple(rows)).part("activations") - own)
+    latest_graph = sum(row.part("activations") for row in rows if any(map(census.has_own_claim, row.roots)))
+    size = sum(row.bytes for row in rows) - graphs
+    graphs = max(0, graphs - latest_graph)
     return Accumulator(tuple(additions), scope, value, size, graphs, last, fields, finished)
 
 

@@ -26,7 +26,14 @@ SHAPES = {
         "about 34 MiB each",
     ),
     "string in a function": (
-        "def join():\n    text = ''\n    for _ in range(100):\n        text += 'x' * 10_000_000\n    return text\njoin()",
+        """
+        def report():
+            text = ""
+            for _ in range(100):
+                text += "x" * 10_000_000
+            return text
+        report()
+        """,
         "text",
         "grows with each step, and had reached about",
     ),
@@ -47,7 +54,7 @@ SHAPES = {
 @pytest.mark.parametrize("shape", SHAPES)
 def test_names_what_grows_and_its_rate(notebook, shape):
     cell, name, words = SHAPES[shape]
-    notebook.ok(NUMPY, "import pandas")
+    notebook.ok(NUMPY, "import pandas\npandas.concat([pandas.DataFrame({'a': [1.0]})] * 2);")
     notebook.limit(ROOM)
     finding = notebook.finding(cell)
     assert (finding["cause"], finding["culprits"][0]) == ("growing-container", name)
@@ -119,6 +126,7 @@ def full_card(notebook):
 def test_moves_results_from_the_gpu_to_the_cpu(full_card):
     finding = full_card.finding(COLLECT)
     assert (finding["cause"], finding["fixes"][0]["effect"]) == ("growing-container", "same-results")
+    assert "32 MiB in 4 items, about 8.0 MiB each" in finding["summary"]
     full_card.fix()
     assert "outputs.append(out.cpu())\n    labels.append((step, label.cpu()))" in full_card.sources[-1]
     assert full_card.value("[float(one[0]) for one in outputs]") == list(range(6))

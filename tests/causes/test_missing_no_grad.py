@@ -104,7 +104,9 @@ def test_finds_the_validation_block_of_a_training_loop(notebook):
 def test_counts_the_graphs_that_went_with_a_comprehension(notebook):
     notebook.ok(DEEP, "net = nn.Sequential(nn.Linear(4, 4096), nn.ReLU(inplace=True), nn.Linear(4096, 1))")
     notebook.limit(ROOM)
-    assert notebook.causes("th.cat([net(x) for x in [X[:2200]] * 6]).shape")[0] == "missing-no-grad"
+    causes = notebook.causes("th.cat([net(x) for x in [X[:2200]] * 6]).shape")
+    assert causes[0] == "missing-no-grad"
+    assert "growing-container" not in causes
     assert "torch.Size([13200, 1])" in notebook.fix().text
 
 

@@ -57,11 +57,13 @@ def test_runs_the_model_on_slices_with_the_same_results(notebook, plain, shape):
     assert notebook.value(sample) == plain.value(sample)
 
 
-def test_leaves_room_for_a_later_layer_that_is_wider(notebook):
-    layers = "nn.Linear(6, 2048), nn.Linear(2048, 1), nn.Linear(1, 8192), nn.ReLU(), nn.Linear(8192, 1)"
+def test_leaves_room_for_a_later_layer_that_is_wider_and_owns_up_to_dropout(notebook):
+    layers = "nn.Linear(6, 6144), nn.Linear(6144, 1), nn.Linear(1, 8192), nn.Dropout(), nn.Linear(8192, 1)"
     notebook.ok(SETUP, f"net = nn.Sequential(nn.Flatten(), {layers}).requires_grad_(False)")
-    notebook.limit(ROOM)
-    assert "32 KiB a row" in notebook.finding("result = net(X)")["summary"]
+    notebook.limit(250)
+    finding = notebook.finding("result = net(X[:13_000])")
+    assert "32 KiB a row" in finding["summary"]
+    assert finding["fixes"][0]["effect"] == "changes-numerics"
     notebook.fix()
 
 
@@ -70,7 +72,8 @@ def test_leaves_room_for_a_later_layer_that_is_wider(notebook):
     [
         ("net.train().requires_grad_(False)", "net(X)", "BatchNorm1d"),
         (
-            "class Centred(Net):\n    def forward(self, x):\n        return self.hidden((x - x.mean(0)).flatten(1))[:, :3]\n"
+            "class Centred(Net):\n    def forward(self, x):\n"
+            "        return self.hidden((x - x.mean(0)).flatten(1))[:, :3]\n"
             "net = Centred().eval().requires_grad_(False)",
             "net(X).argmax(1)",
             "`Centred.forward` may mix the rows",

@@ -16,6 +16,7 @@ from textwrap import shorten
 from nbmem.diagnose.accumulators import Accumulator, Accumulators, find_accumulators, vanished
 from nbmem.diagnose.capture import Live
 from nbmem.diagnose.evidence import Evidence
+from nbmem.diagnose.forward_pass import ForwardPass, find_forward_pass
 from nbmem.diagnose.model_budget import Budget
 from nbmem.diagnose.rewrites.kept_values import move_kept_to_cpu
 from nbmem.diagnose.running_scopes import RunningScope, length_of, running_scopes
@@ -26,6 +27,7 @@ from nbmem.units import MIB, format_bytes, listed, plural
 
 _WORTH_SAYING = 16 * MIB
 _FEWEST_STEPS = 3
+_FAR_MORE = 20  # times
 _LONGEST_QUOTE = 80
 _GATHERING = ("list", "tuple", "set", "dict", "sorted", "join")
 _KEEP_LESS = "Keep only what you need from each step, or write each result to a file as it comes."
@@ -34,10 +36,14 @@ _KEEP_LESS = "Keep only what you need from each step, or write each result to a 
 @dataclass(frozen=True)
 class Growth:
     accumulators: Accumulators
+    forward: ForwardPass | None
 
 
 def collect(live: Live) -> Growth | None:
-    return Growth(found) if (found := find_accumulators(live)) else None
+    accumulators = find_accumulators(live)
+    gathers = any(scope.comprehensions for scope in running_scopes(live.evidence))
+    found = find_forward_pass(live) if gathers else None
+    return Growth(accumulators, found[0] if found else None) if accumulators or found else None
 
 
 def judge(evidence: Evidence) -> Finding | None:
@@ -65,10 +71,10 @@ def judge(evidence: Evidence) -> Finding | None:
 
 
 def _grown(evidence: Evidence, one: Accumulator) -> int:
-    """What this run has added, without graphs, which are another cause."""
+    """What this run has added."""
     if one.value.kind in ("tensor", "ndarray", "table", "column") and not _is_rebuilt(one):
         return 0  # it is filled or summed in place
-    size, length = one.bytes - one.graphs, one.value.length
+    size, length = one.bytes, one.value.length
     before = evidence.at_start.get(f"len({one.name})", 0)
     made_here = any(one.name in row.roots and row.made_in == evidence.cell.count for row in evidence.held)
     return size if made_here or not length or before > length else int(size * (length - before) / length)
@@ -96,7 +102,7 @@ def _strength(evidence: Evidence, largest: Accumulator, grown: int) -> Strength 
 
 
 def _summary(evidence: Evidence, one: Accumulator, others: list[str]) -> str:
-    size, count = one.bytes - one.graphs, length_of(one.value)
+    size, count = one.bytes, length_of(one.value)
     noun = "row" if one.value.shape else {"text": "character", "bytes": "byte"}.get(one.value.kind, "item")
     summary = f"`{one.name}` {'grew' if one.finished else 'grows'} with each step and holds {format_bytes(size)}"
     if count:
@@ -174,7 +180,7 @@ def _advice(evidence: Evidence, one: Accumulator) -> Advice:
 
 
 def _move_to_cpu(evidence: Evidence, everything: Accumulators, largest: Accumulator) -> tuple[Fix, ...]:
-    size, (done, planned) = largest.bytes - largest.graphs, _steps(evidence, largest)
+    size, (done, planned) = largest.bytes, _steps(evidence, largest)
     at_end = size * planned // done if done and planned else size
     if evidence.failure.resource != "gpu" or at_end > evidence.account.host.limit.free / 2:
         return ()
@@ -189,9 +195,8 @@ def _move_to_cpu(evidence: Evidence, everything: Accumulators, largest: Accumula
 def _unnamed(evidence: Evidence, named: int) -> Finding | None:
     """A comprehension, or a call such as `list(...)`, whose partial result went as the error rose."""
     gathering = [(scope, node) for scope in running_scopes(evidence) if (node := _gathering(scope))]
-    builds_model = (budget := evidence.fact(Budget)) is not None and budget.stage == "building"
-    size = vanished(evidence) if gathering and not builds_model else 0
-    if size < max(_WORTH_SAYING, 2 * named, 2 * (evidence.failure.requested or 0)):
+    size = vanished(evidence) if gathering else 0
+    if size < max(_WORTH_SAYING, 2 * named, 2 * (evidence.failure.requested or 0)) or _was_not_results(evidence, size):
         return None
     scope, node = gathering[0]
     text = shorten(scope.parsed.text(node), _LONGEST_QUOTE, placeholder="…")
@@ -210,6 +215,16 @@ def _unnamed(evidence: Evidence, named: int) -> Finding | None:
         strength=Strength.CERTAIN if accounted else Strength.LIKELY,
         bytes=size,
     )
+
+
+def _was_not_results(evidence: Evidence, size: int) -> bool:
+    """Whether what went was a model's layers, or the graphs and temporaries of a few calls with small outputs."""
+    if (budget := evidence.fact(Budget)) and budget.stage == "building":
+        return True
+    forward = growth.forward if (growth := evidence.fact(Growth)) else None
+    if forward is None:
+        return False
+    return forward.output * _FAR_MORE < forward.widest and size < _FAR_MORE * forward.widest * forward.rows
 
 
 def _gathering(scope: RunningScope) -> ast.expr | None:

@@ -81,16 +81,13 @@ def _capacity(evidence: Evidence) -> int | None:
     if evidence.failure.resource == "host":
         # A dataset that crowds the model out is another matter.
         held = sum(row.bytes for row in evidence.held)
-        return max((evidence.room or 0) - _in_frames(evidence), 0) + held - min(data, held // 4)
+        in_frames = sum(row.bytes for row in evidence.held if row.origins == ("frame",))
+        return (evidence.room or 0) - in_frames + held - min(data, held // 4)
     if (device := evidence.device) is None or device.total is None:
         return None
     pools = sum(pool.bytes for pool in device.pools)
     context = max(0, device.own - (device.reserved or 0) - pools) if device.own else 0
     return min(device.total - context, device.cap or device.total) - min(data, device.total // 4)
-
-
-def _in_frames(evidence: Evidence) -> int:
-    return sum(row.bytes for row in evidence.held if row.origins == ("frame",))
 
 
 def _idle(evidence: Evidence, budget: Budget) -> int:
@@ -116,11 +113,14 @@ def _weights_alone(evidence: Evidence, budget: Budget, capacity: int) -> Finding
     if weights < capacity / 2:
         return None
     name = _name(evidence, budget)
-    size = f"{'' if whole else 'at least '}{format_bytes(weights)}"
+    if whole:
+        summary = f"The {budget.parameters:,} parameters of `{name}` alone take {format_bytes(weights)}"
+    else:
+        summary = f"Not yet fully built, `{name}` already needs at least {format_bytes(weights)} for its weights"
+    room = f", and there is room for {format_bytes(capacity)}" if weights > capacity else ""
     return Finding(
         "model-too-large",
-        f"The weights of `{name}` alone take {size} ({weights // budget.itemsize:,} parameters of {budget.itemsize} "
-        f"bytes), and there is room for {format_bytes(capacity)}. Training with Adam takes four times the weights.",
+        f"{summary}{room}. Training with Adam takes four times the weights.",
         culprits=(name, *budget.names),
         advice=(*_lighter_weights(weights, budget, capacity if whole else None), *_largest_layer(evidence, weights)),
         strength=Strength.CERTAIN if weights > capacity else Strength.LIKELY,

@@ -13,15 +13,15 @@ TENSOR_FIELDS = ("logits", "last_hidden_state", "pooler_output")  # of a Hugging
 
 _LIVE_AT_ONCE = 4  # tensors of the widest size: a block's input, a layer's input and output, and a temporary
 _SHARE_OF_ROOM = 0.75
-# glibc serves smaller requests from its heap, where the results that are kept stop the gaps from being used again.
-_SMALLEST_MAPPED = 33 * MIB
+# glibc serves up to 32 MiB from its heap, where the results that are kept stop the gaps from being used again.
+_SMALLEST_MAPPED = 40 * MIB
 
 
 def slice_size(forward: ForwardPass, room: int, place: str) -> int:
     """A round number of rows that fits with a margin; 0 if none does."""
     rows = int(room * _SHARE_OF_ROOM) // (_LIVE_AT_ONCE * forward.widest)
-    if place == "host" and rows * forward.widest < 1.2 * _SMALLEST_MAPPED < room / 3:
-        return _rounded(int(1.2 * _SMALLEST_MAPPED) // forward.widest)
+    if place == "host" and rows * forward.widest < _SMALLEST_MAPPED < room / 3:
+        rows = _SMALLEST_MAPPED // forward.widest
     return _rounded(min(rows, forward.rows // 2))
 
 
