@@ -35,7 +35,10 @@ def _extend(place: str, limit: int, points: Sequence[tuple[float, int]], size: i
     if not (steady and new_heights and still_up):
         return None
     duration = window[-1][0] - window[length - 1][0]
-    rate = (tops[-1] - tops[0]) / duration
+    # Means, since the tops of a staircase can be off by a whole step.
+    rate = sum(last[1] - first[1] for first, last in zip(window, window[-length:], strict=False)) / length / duration
+    if rate <= 0:
+        return None
     seconds = max(0.0, (limit - tops[-1]) / rate)
     return Forecast(place, seconds, int(rate)) if seconds <= _FARTHEST * duration else None
 

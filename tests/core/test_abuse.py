@@ -52,9 +52,11 @@ def test_a_hundred_failures_leave_memory_at_its_baseline(notebook):
         "%load_ext autoreload\n%autoreload 2",
         "%%capture\nprint(1)",
         "%%timeit -n 2 -r 1\nsum(range(9))",
-        "import os\nif not (child := os.fork()):\n    get_ipython().run_cell('x = 1')\n    os._exit(0)\nos.waitpid(child, 0);",
+        "import os\nif not (child := os.fork()):\n    get_ipython().run_cell('x = 1')\n    os._exit(0)\n"
+        "os.waitpid(child, 0);",
         "import asyncio\nasync def later():\n    await asyncio.sleep(0.01)\ntask = asyncio.ensure_future(later())",
-        "import threading\nthread = threading.Thread(target=get_ipython().run_cell, args=['x = 1'])\nthread.start(); thread.join()",
+        "import threading\nthread = threading.Thread(target=get_ipython().run_cell, args=['x = 1'])\n"
+        "thread.start(); thread.join()",
         "from tqdm import tqdm\nfor _ in tqdm(range(999)): pass",
         pytest.param("x = 1\n" * 3000 + "# " + "é" * 10**6, id="a cell of 1 MB"),
     ],
@@ -114,7 +116,8 @@ def test_outsized_failures_get_a_card_of_ordinary_size(notebook, cell):
 
 def test_a_fault_in_a_cause_is_reported_once_and_stops_no_other(notebook):
     notebook.ok(
-        "from unittest import mock\npatch = mock.patch('nbmem.diagnose.causes.fragmentation.judge', side_effect=KeyError)\npatch.start();"
+        "from unittest import mock\n"
+        "patch = mock.patch('nbmem.diagnose.causes.fragmentation.judge', side_effect=KeyError)\npatch.start();"
     )
     first, second = notebook.run(OOM).text, notebook.run(OOM).text
     notebook.ok("patch.stop()")

@@ -3,7 +3,12 @@
 import pytest
 
 ALIVE = "watched() is not None"
-HEAD = "import weakref\ndef work():\n    global watched\n    held = np.ones(40 << 20, 'u1')\n    watched = weakref.ref(held)\n"
+HEAD = """import weakref
+def work():
+    global watched
+    held = np.ones(40 << 20, 'u1')
+    watched = weakref.ref(held)
+"""
 
 
 @pytest.mark.parametrize(
@@ -11,7 +16,7 @@ HEAD = "import weakref\ndef work():\n    global watched\n    held = np.ones(40 <
     [
         "    np.ones(2**47)",
         "    return (lambda: held.size + np.ones(2**47))()",
-        "    try:\n        np.ones(2**47)\n    except MemoryError as error:\n        raise RuntimeError('wrapped') from error",
+        "    try:\n        np.ones(2**47)\n    except MemoryError as error:\n        raise OSError() from error",
     ],
 )
 def test_they_stay_for_cells_that_only_look_and_go_with_the_next(notebook, ending):

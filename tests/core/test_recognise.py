@@ -84,7 +84,8 @@ def test_a_group_is_searched(notebook):
         "raise BrokenPipeError(32, 'Broken pipe')",
         'raise RuntimeError("can\'t start new thread")',
         f"try:\n    {OOM}\nexcept MemoryError:\n    misspelt()",
-        "import os\nfrom concurrent.futures import ProcessPoolExecutor\nProcessPoolExecutor(1).submit(os._exit, 3).result()",
+        "import os\nfrom concurrent.futures import ProcessPoolExecutor\n"
+        "ProcessPoolExecutor(1).submit(os._exit, 3).result()",
     ],
 )
 def test_a_look_alike_gets_no_card(notebook, cell):
@@ -96,7 +97,8 @@ def test_a_look_alike_gets_no_card(notebook, cell):
 def test_an_ambiguous_text_counts_when_memory_is_short(notebook):
     notebook.limit(3)
     incident = notebook.fail(
-        "import threading\nthreading.stack_size(2**28)\ntry:\n    threading.Thread().start()\nfinally:\n    threading.stack_size(0)"
+        "import threading\nthreading.stack_size(2**28)\n"
+        "try:\n    threading.Thread().start()\nfinally:\n    threading.stack_size(0)"
     )
     assert incident["headline"].startswith("Probably out of host memory")
 

@@ -17,7 +17,8 @@ def system(tmp_path):
             "self/cgroup": cgroup,
             "self/mountinfo": mounts.format(root=root, mount=str(mount).replace(" ", "\\040")),
             "self/status": f"RssAnon: {2**20} kB\nRssShmem: {2**20} kB\nRssFile: {2**22} kB\n",
-            "meminfo": f"MemTotal: {2**26} kB\nMemAvailable: {2**25} kB\nSwapTotal: {swap << 20} kB\nSwapFree: {swap << 20} kB\n",
+            "meminfo": f"MemTotal: {2**26} kB\nMemAvailable: {2**25} kB\n"
+            f"SwapTotal: {swap << 20} kB\nSwapFree: {swap << 20} kB\n",
         }
         for folder, values in groups.items():
             path = f"c group/{folder.replace('top', '').replace('_', '/')}"
