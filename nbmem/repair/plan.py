@@ -53,7 +53,9 @@ def _planned(fix: Fix, site: Site, rewind: Rewind) -> Fix:
         for action in _definitions(edit, until=resume_at if edit.cell == cell else len(edit.source))
     ]
     inner = [_counterpart(statement, site.parsed, own, edited) for statement in rewind.done_inside]
-    actions = (*definitions, *fix.actions, *rewind.actions)
+    # An initialiser may also bind what the fix sets, as `seen, size = 0, 512` does, so it goes first.
+    resets = [action for action in rewind.actions if action.arguments.get("binds")]
+    actions = (*definitions, *resets, *fix.actions, *(action for action in rewind.actions if action not in resets))
     edits = [f"Edit {edit.cell.label}" for edit in fix.edits]
     resume = f"Resume {cell.label} at line {first_line(rest[0])}" if done or inner else f"Run {cell.label} again"
     return replace(
