@@ -28,6 +28,9 @@ nn.Conv2d(2, 2, 3)(torch.ones(2, 2, 8, 8)).sum().backward()
 """
 OPTIMIZERS = TORCH + "torch.optim.Adam([torch.zeros(1, requires_grad=True)]).step()\n"
 
+# ipykernel stops capturing file descriptors when it sees the first, and users' kernels have cached bytecode.
+_NOT_INHERITED = ("PYTEST_CURRENT_TEST", "PYTHONDONTWRITEBYTECODE")
+
 _SET_LIMIT = """\
 import resource
 with open("/proc/self/status") as status:
@@ -67,8 +70,7 @@ class Kernel:
             "MPLCONFIGDIR": str(folder.parent.parent / "matplotlib"),
             "JPY_SESSION_NAME": str(folder / "notebook.ipynb"),
         }
-        # ipykernel stops capturing file descriptors when it sees pytest's variable.
-        inherited = {name: value for name, value in os.environ.items() if name != "PYTEST_CURRENT_TEST"}
+        inherited = {name: value for name, value in os.environ.items() if name not in _NOT_INHERITED}
         self.manager.start_kernel(cwd=folder, env=inherited | own | (env or {}), stdout=self.log, stderr=self.log)
         self._connect()
 
