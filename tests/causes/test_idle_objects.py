@@ -57,6 +57,16 @@ def test_an_optimizer_that_outlived_its_model(notebook):
     notebook.ok("sgd.step()")
 
 
+def test_a_finished_loss_does_not_keep_its_model_from_moving(notebook):
+    notebook.ok(TORCH, "net = nn.Linear(3000, 4000); loss = net(torch.ones(3000)).sum(); loss.backward()")
+    notebook.limit(30)
+    assert fix_titles(notebook.finding("cube = torch.ones(22_000_000)")) == [
+        "Move `net` to disk",
+        "Delete `net` and `loss`",
+    ]
+    notebook.fix()
+
+
 def test_what_cannot_move_is_deleted_only_by_number(notebook):
     notebook.ok(NUMPY, "old = np.ones(100_000_000, 'u1'); pair = (old, 1)")
     notebook.limit(30)

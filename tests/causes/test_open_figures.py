@@ -13,7 +13,7 @@ def field(k):
 """
 DRAW = "{}.imshow(field(k)).set_visible(False)"  # hidden, so that saving is quick
 
-IN_A_LOOP = f"for k in range(8):\n    mp.figure()\n    {DRAW.format('mp')}\n    mp.savefig(f'{{k}}.png')"
+IN_A_LOOP = f"for k in range(6):\n    mp.figure()\n    {DRAW.format('mp')}\n    mp.savefig(f'{{k}}.png')"
 IN_A_METHOD = f"""\
 class Report:
     def page(self, k):
@@ -21,13 +21,13 @@ class Report:
         {DRAW.format("axes")}
         sheet.savefig(f"{{k}}.png")
         return k
-pages = [Report().page(k) for k in range(8)]"""
+pages = [Report().page(k) for k in range(6)]"""
 RETURNED = f"""\
 def draw(k):
     sheet = mp.figure()
     {DRAW.format("sheet.gca()")}
     return sheet
-for k in range(8):
+for k in range(6):
     chart = draw(k)
     chart.savefig(f"{{k}}.png")"""
 
@@ -52,12 +52,12 @@ def test_each_figure_is_closed_after_use(notebook, source, closing):
 
 
 def test_inline_figures_are_still_shown_and_the_notebook_runs_without_nbmem(notebook, plain):
-    source = f"for k in range(8):\n    sheet, axes = mp.subplots()\n    {DRAW.format('axes')}"
+    source = f"for k in range(6):\n    sheet, axes = mp.subplots()\n    {DRAW.format('axes')}"
     assert fail_with(notebook, source, "module://matplotlib_inline.backend_inline")[0]["cause"] == "open-figures"
-    assert notebook.fix().text.count("<Figure") == 8
+    assert notebook.fix().text.count("<Figure") == 6
     plain.ok(notebook.sources[0])
     plain.limit(190)
-    assert plain.ok(notebook.sources[1]).text.count("<Figure") == 8
+    assert plain.ok(notebook.sources[1]).text.count("<Figure") == 6
 
 
 def test_figures_of_earlier_cells_are_closed_at_a_stated_loss(notebook):

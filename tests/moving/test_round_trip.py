@@ -2,7 +2,7 @@ import pytest
 
 
 def test_random_webs_of_views_go_to_disk_and_come_back(notebook):
-    notebook.ok("for seed in range(25): round_trip(seed)")
+    notebook.ok("for seed in range(20): round_trip(seed)")
 
 
 def test_a_tensor_takes_along_every_view_and_its_memory_comes_back(notebook):

@@ -22,6 +22,7 @@ from nbmem.units import format_bytes, listed
 
 _SECONDS = 0.3
 _MOST_GROUPS = 30
+_ON_DEVICE = ("tensor", "model", "optimizer")
 
 
 @dataclass(frozen=True)
@@ -41,8 +42,10 @@ def collect(live: Live) -> Move | None:
         return None
     deadline, movable, refusals = time.thread_time() + _SECONDS, {}, []
     for group in groups:
+        # A loss holds its model through the graph, and has nothing of its own to move.
+        names = tuple(name for name in group.names if not evidence.variables[name].has_graph) or group.names
         try:
-            movable[group.names] = _movable_bytes(group, live, deadline - time.thread_time())
+            movable[names] = _movable_bytes(names, live, deadline)
         except Refusal as refusal:
             refusals.append(str(refusal).removeprefix("Nothing was moved: "))
         if time.thread_time() > deadline:
@@ -64,7 +67,7 @@ def judge(evidence: Evidence) -> Finding | None:
     if (strength := weigh(evidence, _size(groups), made_now := _made_now(groups, evidence))) is None:
         return None
     move = evidence.fact(Move) or Move()
-    chosen = [group for group in groups if group.names[0] in move.names]
+    chosen = [group for group in groups if not set(group.names).isdisjoint(move.names)]
     chosen = chosen or fewest(evidence, groups, lambda group: group.bytes, made_now)
     fixes = [_move(move, chosen, evidence)] if move.names else []
     if _size(chosen) >= (evidence.shortfall or 0):
@@ -80,11 +83,19 @@ def judge(evidence: Evidence) -> Finding | None:
     )
 
 
-def _movable_bytes(group: Group, live: Live, seconds: float) -> int:
-    survey = Survey(live.shell, seconds).add_names(group.names)
-    if live.evidence.uses.intersection(survey.companions):
-        return 0
-    return survey.select(lambda block: block.place == live.evidence.place).size
+def _movable_bytes(names: tuple[str, ...], live: Live, deadline: float) -> int:
+    evidence = live.evidence
+    survey = Survey(live.shell, deadline - time.thread_time()).add_names(names)
+    selection = survey.select(lambda block: block.place == evidence.place, estimate=True)
+    if evidence.place != "host":
+        # The holders leave out small tensors, and the cell would fail on any that had left its device.
+        needed = [
+            name for name, value in evidence.variables.items() if name in evidence.uses and value.kind in _ON_DEVICE
+        ]
+        in_use = Survey(live.shell, deadline - time.thread_time()).add_names(needed).blocks
+        if {block.address for block in in_use} & {block.address for block in selection.blocks}:
+            return 0
+    return 0 if evidence.uses.intersection(survey.companions) else selection.size
 
 
 def _summary(groups: list[Group], evidence: Evidence) -> str:
@@ -106,11 +117,11 @@ def _summary(groups: list[Group], evidence: Evidence) -> str:
 def _move(move: Move, groups: list[Group], evidence: Evidence) -> Fix:
     to_disk = move.destination == "disk"
     title = f"Move {listed(move.names)} to {'disk' if to_disk else 'the CPU'}"
-    meanwhile = "usable, but slower to read" if evidence.place == "host" else "off the GPU"
+    meanwhile = "Reading may be slower" if evidence.place == "host" else "It stays off the GPU"
     return Fix(
         title,
         "same-results",
-        note=f"Every value is kept: {meanwhile} until `%nbmem restore {' '.join(move.names)}`.",
+        note=f"Every value is kept. {meanwhile} until `%nbmem restore {' '.join(move.names)}`.",
         frees=move.bytes,
         actions=(Action("offload", title, {"names": move.names, "place": evidence.place}),),
         lasting_code=_deletion(groups),

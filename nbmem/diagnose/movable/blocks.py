@@ -34,6 +34,7 @@ class Block(ABC):
     path: str  # of the first tensor or array that was found in it
     place: str = field(default="host", init=False)
     obstacle: str = field(default="", init=False)  # why it cannot move, as the rest of a sentence about `path`
+    unchecked: bool = field(default=False, init=False)  # whether the search for its other users was cut short
     essential: bool = field(default=False, init=False)  # whether a model would be torn apart if it stayed behind
 
     @property

@@ -66,13 +66,19 @@ class Survey:
                 self._add_tensor(name, tensor)
         return self
 
-    def select(self, wanted: Callable[[Block], bool]) -> Selection:
-        """The wanted blocks that can move. It is refused if none can, or if a model would be torn apart."""
+    def select(self, wanted: Callable[[Block], bool], *, estimate: bool = False) -> Selection:
+        """The wanted blocks that can move. It is refused if none can, or if a model would be torn apart.
+
+        An `estimate` gives the benefit of the doubt to what there was no time to check, and must not be acted on.
+        """
         blocks = list(filter(wanted, self.blocks))
         stores = self._shell.stores()
         with without_torch_overrides():
             vet_tensors([block for block in blocks if isinstance(block, TensorBlock)], stores, self._deadline)
             vet_arrays([block for block in blocks if isinstance(block, ArrayBlock)], stores, self._deadline)
+        for block in blocks:
+            if block.unchecked and not estimate:
+                block.obstruct("may share its memory, and there was not the time or memory to find out with what")
         stuck = [block for block in blocks if block.obstacle]
         worst = max(stuck, key=lambda block: (block.essential, block.size), default=None)
         left = f"`{worst.path}` {worst.obstacle}." if worst else self._unsupported

@@ -59,7 +59,7 @@ def _may_be_borrowed(block: TensorBlock) -> bool:
 def _search_the_process(blocks: Sequence[TensorBlock], stores: Sequence[object], deadline: float) -> None:
     if (found := held_instances(("torch.Tensor", *_BUFFERS), stores, deadline)) is None:
         for block in blocks:
-            block.obstruct("may share its memory, and there was not the time or memory to find out with what")
+            block.unchecked = True
         return
     by_storage = {block.storage._cdata: block for block in blocks}
     by_address = sorted(blocks, key=lambda block: block.address)
