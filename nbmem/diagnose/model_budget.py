@@ -58,7 +58,7 @@ def measure_models(live: Live) -> Budget | None:
     optimizers = {
         id(value): (path, value)
         for path, value in reversed([*found, *idle[-1:]] if stage in ("running", "stepping") else [])
-        if is_a(value, _OPTIMIZER) and any(id(one) in tensors for one, _ in _optimized(value))
+        if is_a(value, _OPTIMIZER) and any(id(one) in tensors for one, _ in optimized(value))
     }
     if not tensors and stage != "building":
         return None
@@ -117,12 +117,12 @@ def _elements(value: Value) -> int:
     return math.prod(value.shape or ())
 
 
-def _optimized(optimizer: object) -> Iterator[tuple[object, Mapping[str, Any]]]:
+def optimized(optimizer: object) -> Iterator[tuple[object, Mapping[str, Any]]]:
     for group in instance_dict(optimizer).get("param_groups", ()):
         yield from ((parameter, group) for parameter in group["params"])
 
 
-def _states(optimizer: object, parameter: object, group: Mapping[str, Any], size: int) -> int:
+def state_size(optimizer: object, parameter: object, group: Mapping[str, Any], size: int) -> int:
     if (known := _STATES.get(class_name(type(optimizer)))) is not None:
         return size * (known + sum(bool(group.get(option)) for option in _STATE_OPTIONS))
     kept: Any = next(
@@ -151,10 +151,10 @@ def _budget(
     trained = [
         (optimizer, parameter, group)
         for _, optimizer in optimizers
-        for parameter, group in _optimized(optimizer)
+        for parameter, group in optimized(optimizer)
         if id(parameter) in tensors and tensors[id(parameter)].requires_grad
     ]
-    state = sum(_states(optimizer, parameter, group, size[id(parameter)]) for optimizer, parameter, group in trained)
+    state = sum(state_size(optimizer, parameter, group, size[id(parameter)]) for optimizer, parameter, group in trained)
     trainable = [size[key] for key, value in tensors.items() if value.requires_grad]
     matrices = [value.shape for value in tensors.values() if value.shape and len(value.shape) > 1]
     name, optimizer = optimizers[0] if optimizers else ("", None)
