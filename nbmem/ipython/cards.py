@@ -57,6 +57,7 @@ class Cards:
 
         draw("", in_place=False)
         self.retire_outdated()
+        self._bridge.send("changed")
         if edits:
             self._land(edits, lambda refusal: draw(refusal, in_place=not refusal))
 

@@ -10,6 +10,7 @@ from nbmem.profile.timeline import thinned
 from nbmem.records import Account, Holder, Part, Profile
 from nbmem.session import Session
 from nbmem.views import colours
+from nbmem.views.bars import visible
 from nbmem.views.holders import holder_description
 from nbmem.views.markup import clip
 from nbmem.views.timeline import uses
@@ -109,6 +110,7 @@ def _gauges(account: Account) -> list[Message]:
 
 
 def _gauge(name: str, detail: str, used: int | None, total: int | None, parts: Sequence[Part]) -> Message:
+    parts = visible(parts)
     paints = colours.of_parts([part.label for part in parts])
     painted = [part.to_dict() | {"colour": paint} for part, paint in zip(parts, paints, strict=True)]
     return {"name": name, "detail": detail, "used": used, "total": total, "parts": painted}

@@ -74,8 +74,9 @@ export class Link extends Events {
 
   #use(commId) {
     if (commId === this.#commId) return;
+    const wasOpen = this.isOpen;
     this.#commId = null;
-    this.emit('lost');
+    if (wasOpen) this.emit('lost');
     if (commId === null) return;
     this.#commId = commId;
     this.#send({ op: 'hello' });

@@ -48,7 +48,7 @@ export class Timeline {
     const forecast = running?.forecast?.place === this.#place ? running.forecast : null;
     const { limit, colour } = tracks.at(-1).use;
     const peak = Math.max(1, ...tracks.flatMap(({ use }) => use.sizes));
-    const showsLimit = limit && (forecast || peak * NEAR >= limit);
+    const showsLimit = limit && (forecast || peak * NEAR >= limit || tracks.some(({ run }) => run.failed));
     const top = Math.max(peak, showsLimit ? limit : 0);
     const y = size => FLOOR - ((FLOOR - TOP) * size) / top;
     const spans = layOut(tracks, width * (forecast ? 1 - FORECAST_SHARE : 1), y);
@@ -57,7 +57,7 @@ export class Timeline {
     this.#chart.replaceChildren(
       ...spans.flatMap(drawBackground),
       ...drawCurve(this.#points, colour),
-      ...drawRule(width, y(showsLimit ? limit : top), showsLimit ? `limit ${formatBytes(limit)}` : formatBytes(top), showsLimit),
+      ...drawRule(width, y(showsLimit ? limit : top), showsLimit ? `kernel limit ${formatBytes(limit)}` : formatBytes(top), showsLimit),
       ...(forecast ? drawForecast(forecast, this.#points.at(-1), width, y(limit)) : []),
       ...spans.filter(({ run }) => run.failed).map(drawFailure),
       this.#cursor,

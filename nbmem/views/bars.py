@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from nbmem.records import Part
-from nbmem.units import format_bytes
+from nbmem.units import MIB, format_bytes
 from nbmem.views import colours
 from nbmem.views.markup import NOTHING, Piece, tag, words
 
@@ -24,9 +24,15 @@ def key(colour: str, html: str) -> str:
     return tag("span", "key", tag("span", "swatch", style=f"background-color:{colour}") + html)
 
 
+def visible(parts: Sequence[Part]) -> list[Part]:
+    """The parts that are more than a speck beside the others."""
+    speck = min(MIB, sum(part.bytes for part in parts) // 1000)
+    return [part for part in parts if part.bytes > speck]
+
+
 def parts_bar(parts: Sequence[Part], total: int | None) -> Piece:
     """What fills a place, with its legend. The bar's empty end is the room left."""
-    parts = [part for part in parts if part.bytes > 0]
+    parts = visible(parts)
     if not parts:
         return NOTHING
     whole = max(total or 0, sum(part.bytes for part in parts))

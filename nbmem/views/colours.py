@@ -23,6 +23,7 @@ _PARTS = {
     "other tensors": PINK,
     "cache": YELLOW,
     "CUDA context": GREY,
+    "Python and libraries": GREY,
     "other processes": SLATE,
     "workers": WORKERS,
 }
