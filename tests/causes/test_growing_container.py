@@ -1,6 +1,7 @@
 import pytest
 
-from tests.kernel import NUMPY
+from tests.kernel import NUMPY, Kernel
+from tests.notebook import Notebook
 
 ROOM = 150
 PIECE = "np.ones(9_000_000, np.float32)"  # 34 MiB
@@ -51,12 +52,25 @@ SHAPES = {
 }
 
 
+@pytest.fixture(scope="module")
+def _kernel_apart(tmp_path_factory):
+    kernel = Kernel(tmp_path_factory.mktemp("growing") / "kernel")
+    yield kernel
+    kernel.close()
+
+
+@pytest.fixture
+def apart(_kernel_apart):
+    """Small items leave a free heap behind, which would stretch the limits of the tests that share a kernel."""
+    return Notebook(_kernel_apart, nbmem=True)
+
+
 @pytest.mark.parametrize("shape", SHAPES)
-def test_names_what_grows_and_its_rate(notebook, shape):
+def test_names_what_grows_and_its_rate(apart, shape):
     cell, name, words = SHAPES[shape]
-    notebook.ok(NUMPY, "import pandas\npandas.concat([pandas.DataFrame({'a': [1.0]})] * 2);")
-    notebook.limit(ROOM)
-    finding = notebook.finding(cell)
+    apart.ok(NUMPY, "import pandas\npandas.concat([pandas.DataFrame({'a': [1.0]})] * 2);")
+    apart.limit(ROOM)
+    finding = apart.finding(cell)
     assert (finding["cause"], finding["culprits"][0]) == ("growing-container", name)
     assert words in finding["summary"]
 
@@ -69,10 +83,10 @@ def test_names_what_grows_and_its_rate(notebook, shape):
     ],
     ids=["loop", "no name"],
 )
-def test_explains_a_stop_by_the_guard(notebook, cell):
-    used = notebook.value("__import__('psutil').Process().memory_info().rss")
-    notebook.ok(f"%config NbMem.host_limit = {used + 150 * 2**20}")
-    incident = notebook.fail(cell)
+def test_explains_a_stop_by_the_guard(apart, cell):
+    used = apart.value("__import__('psutil').Process().memory_info().rss")
+    apart.ok(f"%config NbMem.host_limit = {used + 150 * 2**20}")
+    incident = apart.fail(cell)
     finding = incident["findings"][0]
     assert (incident["kind"], finding["cause"], finding["culprits"][0]) == ("stopped", "growing-container", "rows")
 
@@ -85,10 +99,10 @@ def test_explains_a_stop_by_the_guard(notebook, cell):
     ],
     ids=["views of other data", "one large step"],
 )
-def test_is_quiet_when_nothing_piles_up(notebook, cell):
-    notebook.ok(NUMPY, "data = np.ones(8_000_000)")
-    notebook.limit(ROOM)
-    assert "growing-container" not in notebook.causes(cell)
+def test_is_quiet_when_nothing_piles_up(apart, cell):
+    apart.ok(NUMPY, "data = np.ones(8_000_000)")
+    apart.limit(ROOM)
+    assert "growing-container" not in apart.causes(cell)
 
 
 # Stands in for a card that holds four results: the scan reports the CPU's tensors as being on it.

@@ -10,7 +10,7 @@ X, Y = th.randn(4400, 4), th.randn(4400, 1)
 loader = th.utils.data.DataLoader(th.utils.data.TensorDataset(X, Y), batch_size=2200)
 sgd = th.optim.SGD(net.parameters(), lr=1e-4)
 """
-ROOM = 150
+ROOM = 165
 
 SHAPES = {
     "method": (
