@@ -113,7 +113,7 @@ class _Maker:
             raise UnsafeEdit("the results that the loop goes on to use are themselves too large")
         consequences = self._of_pieces(weighs_items=self._combination() == "sum")
         if plan.partial:
-            consequences.append(("same-results", f"Afterwards {listed(plan.partial)} cover the last piece only."))
+            consequences.append(("same-results", f"Only the last piece is left in {listed(plan.partial)}."))
         title = f"Take each batch in pieces of {size:,} and accumulate the gradients"
         fix = Fix(
             title, "same-results", "The optimizer still steps once for each whole batch.", edits=(plan.edit(size),)

@@ -6,7 +6,7 @@ import time
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple
 
 from nbmem.diagnose.batches.ledger import Abandoned, Ledger, Limits, Trait
@@ -24,6 +24,7 @@ OBJECTIVE = "<objective>"
 _SECONDS = 1.0  # of this thread's CPU time, for all passes
 _LEAST_FREE = 16 * MIB  # some of torch's libraries end the process when they cannot get a little working memory
 _MOST_ROWS = 5
+_COMPARED = 4096  # elements of a row
 _SMALL_CONTAINER = 10_000
 
 
@@ -63,6 +64,7 @@ class _Pass(NamedTuple):
     rows: int
     levels: list[int]
     results: Mapping[str, Any]
+    tensors: frozenset[str]  # the results that were tensors to begin with
     ledger: Ledger
 
 
@@ -73,7 +75,7 @@ def measure(live: Live, replay: Replay, *, gradients: bool, backward: bool) -> M
     if limit.free < _LEAST_FREE or any(is_a(one, "torch.nn.modules.lazy.LazyModuleMixin") for one in modules):
         return None
     deadline, place, rows = time.thread_time() + _SECONDS, replay.place or live.evidence.place, replay.rows
-    limits = Limits(deadline, limit.free // 2 if place == "host" else None)
+    limits = Limits(deadline, limit.free // 2 if place == "host" and limit.kills else None)
 
     def run(part: slice, steady: bool) -> _Pass:
         ledger = Ledger(torch, place, limits, on_cpu=live.evidence.place == "host", steady=steady)
@@ -82,7 +84,9 @@ def measure(live: Live, replay: Replay, *, gradients: bool, backward: bool) -> M
                 vars(module)["training"] = False
             results = replay.run(part)
         levels = [level + (ledger.kept if replay.lingers else 0) for level in ledger.forward]
-        return _Pass(part.stop - part.start, levels + (ledger.backward if backward else []), _plain(results), ledger)
+        levels += ledger.backward if backward else []
+        tensors = frozenset(name for name, value in results.items() if is_a(value, "torch.Tensor"))
+        return _Pass(part.stop - part.start, levels, _as_tensors(results), tensors, ledger)
 
     whole = min(rows, _MOST_ROWS)
     half = max(1, whole // 2)
@@ -102,9 +106,13 @@ def _attempt(run: Callable[[slice, bool], _Pass], parts: list[slice], *, steady:
     return passes
 
 
-def _plain(results: Mapping[str, Any]) -> dict[str, Any]:
-    plain = {name: value for name, value in results.items() if is_a(value, float, int)}
-    return plain | {name: value.detach() for name, value in results.items() if is_a(value, "torch.Tensor")}
+def _as_tensors(results: Mapping[str, Any]) -> dict[str, Any]:
+    plain = {name: value.detach() for name, value in results.items() if is_a(value, "torch.Tensor")}
+    for name, value in results.items():
+        if is_a(value, float, int, list, "numpy.ndarray"):
+            with suppress(TypeError, ValueError, RuntimeError):  # it holds more than numbers
+                plain[name] = sys.modules["torch"].as_tensor(value, device="cpu")
+    return plain
 
 
 def _measurement(passes: list[_Pass], comparable: list[_Pass], traits: frozenset[Trait], rows: int) -> Measurement:
@@ -114,25 +122,28 @@ def _measurement(passes: list[_Pass], comparable: list[_Pass], traits: frozenset
     combinations: dict[str, Combination] = {}
     if compared := len(comparable) == 3:
         tolerance = 3e-2 if "half-precision" in traits else 1e-4
-        found = {name: _combination(name, comparable, tolerance) for name in comparable[0].results}
-        combinations = {name: how for name, how in found.items() if how}
+        tried = {name: _combination(name, comparable, tolerance) for name in comparable[0].results}
+        combinations = {name: how for name, how in tried.items() if how}
     first = passes[0]
-    return Measurement(
+    found = Measurement(
         cost=cost,
-        traits=traits | {"across-rows"} if cost.per_pair else traits,
+        traits=traits,
         combinations=combinations,
         row_bytes={
             name: value.numel() * value.element_size() // first.rows
             for name, value in first.results.items()
-            if getattr(value, "shape", ())[:1] == (first.rows,)
+            if all(name in one.results and one.results[name].shape[:1] == (one.rows,) for one in passes)
         },
-        tensors=frozenset(name for name, value in first.results.items() if is_a(value, "torch.Tensor")),
+        tensors=first.tensors,
         likely_sum=compared and _is_nearer_to_sum(comparable),
         compared=compared,
         weights=sum(sizes),
         largest_weight=max(sizes, default=0),
         missing_gradients=sum(size for size, weight in zip(sizes, weights, strict=True) if weight.grad is None),
     )
+    # A row whose result depends on its neighbours, or memory for each pair of rows.
+    mixes = compared and any(combinations.get(name) != "rows" for name in found.row_bytes)
+    return replace(found, traits=traits | {"across-rows"}) if mixes or cost.per_pair else found
 
 
 def _cost(passes: list[_Pass], rows: int) -> Cost:
@@ -161,16 +172,23 @@ def _combination(name: str, passes: list[_Pass], tolerance: float) -> Combinatio
     torch = sys.modules["torch"]
     if not all(name in one.results for one in passes):
         return None
-    first, whole, rest = (torch.as_tensor(one.results[name]).cpu().double() for one in passes)
+    first, whole, rest = (_sample(one.results[name]) for one in passes)
     share = passes[0].rows / passes[1].rows
     ways: dict[Combination, Any] = {}
     if whole.dim() and len(whole) == passes[1].rows and first.shape[1:] == rest.shape[1:] == whole.shape[1:]:
         ways["rows"] = torch.cat([first, rest])
     elif first.shape == rest.shape == whole.shape:
         ways = {"sum": first + rest, "mean": first * share + rest * (1 - share)}
+    if not ways or not whole.numel():
+        return None
     scale = tolerance * float(whole.abs().max()) * (10 if "rows" in ways else 1)
     fitting = [how for how, made in ways.items() if made.shape == whole.shape and (made - whole).abs().max() <= scale]
     return fitting[0] if len(fitting) == 1 else None
+
+
+def _sample(result: Any) -> Any:
+    """The start of each row, since there is little memory to compare in."""
+    return (result.flatten(1)[:, :_COMPARED] if result.dim() > 1 else result).cpu().double()
 
 
 def _is_nearer_to_sum(passes: list[_Pass]) -> bool:

@@ -46,6 +46,24 @@ class Step:
                 found.append(statement)
         return found
 
+    @property
+    def failed_on_its_rows(self) -> bool:
+        """Whether the failing statement works on the batch, or on something that was made from it."""
+        if self.objective and self.frame.statement in list(ast.walk(self.statements[-1])):
+            return True
+        inputs = {one.node for one in self.inputs}
+        derived: set[str] = set()
+
+        def reads_rows(code: ast.AST) -> bool:
+            return any(node in inputs or getattr(node, "id", None) in derived for node in ast.walk(code))
+
+        for statement in (node for outer in self.statements for node in walk_scope(outer)):
+            if statement is self.frame.statement:
+                return reads_rows(statement)
+            if isinstance(statement, ast.Assign | ast.AnnAssign | ast.AugAssign | ast.For) and reads_rows(statement):
+                derived |= bound_names(statement)
+        return False
+
 
 def only_computes(statement: ast.stmt, own: set[str]) -> bool:
     """Whether a statement does nothing but give values to names. It may add to the step's `own`."""
@@ -119,10 +137,23 @@ def _blocks(frame: Frame) -> Iterator[tuple[list[ast.stmt], ast.stmt]]:
 def _training(live: Live, frame: Frame) -> tuple[Sequence[ast.stmt], ast.expr | None] | None:
     for block, failed in _blocks(frame):
         for index, statement in enumerate(block):
-            if failed in block[: index + 1] and (objective := _objective(statement)):
+            # One loop for both phases: `if phase == "train": loss.backward()`.
+            guarded = isinstance(statement, ast.If) and not statement.orelse and _holds(live, statement.test, frame)
+            objective = _objective(statement.body[0] if isinstance(statement, ast.If) and guarded else statement)
+            if objective and failed in block[: index + 1] and (index or calls(objective)):
                 first = next(at for at, one in enumerate(block) if one is failed or _runs_model(live, frame, one))
                 return block[first : index + 1], objective
     return None
+
+
+def _holds(live: Live, test: ast.expr, frame: Frame) -> bool:
+    match test:
+        case ast.Compare(left, [ast.Eq() | ast.IsNot() as operator], [right]):
+            one, other = live.resolve(left, frame), live.resolve(right, frame)
+            if isinstance(operator, ast.IsNot):
+                return one is not other and one is not MISSING
+            return is_a(one, str, int) and is_a(other, str, int) and one == other
+    return (value := live.resolve(test, frame)) is True or is_a(value, "torch.optim.Optimizer")
 
 
 def _inference(live: Live, frame: Frame) -> tuple[Sequence[ast.stmt], ast.expr | None] | None:

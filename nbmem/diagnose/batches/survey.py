@@ -15,16 +15,15 @@ from nbmem.diagnose.batches.steps import Step, find_step, peek
 from nbmem.diagnose.batches.tracing import code_in_reach
 from nbmem.diagnose.capture import Live
 from nbmem.diagnose.evidence import Evidence
+from nbmem.diagnose.model_budget import optimized, state_size
 from nbmem.diagnose.nearby import nearby
 from nbmem.holders import describe
-from nbmem.holders.passive import class_name, instance_dict, is_a
+from nbmem.holders.passive import instance_dict, is_a
 from nbmem.records import Holder
 from nbmem.source.names import bound_names, calls, reached, root_name
 
 _MOST_CANDIDATES = 6
 _IGNORED_LABEL = -100
-# Tensors of state for each weight. SGD and the rest have one if they have momentum.
-_STATES = {"Adam": 2, "AdamW": 2, "Adamax": 2, "NAdam": 2, "RAdam": 2, "Adadelta": 2, "RMSprop": 1, "Lion": 1}
 
 
 @dataclass(frozen=True)
@@ -62,8 +61,9 @@ def survey(live: Live) -> Survey | None:
 def _of_framework(live: Live) -> Survey | None:
     if (found := find_framework(live)) is None:
         return None
-    measurement = found.replay and _measure(live, found.replay, found.framework.training, found.batch)
-    return Survey(found.batching, found.rows, found.framework.training, None, found.framework, measurement)
+    training = found.framework.training
+    measurement = found.replay and _measure(live, found.replay, found.batch, training=training, gradients=training)
+    return Survey(found.batching, found.rows, training, None, found.framework, measurement)
 
 
 def _of_own_code(live: Live) -> Survey | None:
@@ -72,25 +72,30 @@ def _of_own_code(live: Live) -> Survey | None:
         step, call = find_step(live, batching), replays.of_model_call(live)
         call = call if call and _fits(call.rows, batching) else None
         rows = step.rows if step else min(call.rows, batching.size) if call else _rows_in_evidence(live, batching)
-        if rows is None:
-            continue
-        training = bool(step and step.objective) or _trains(live, batching)
-        found = Survey(batching, rows, training, step)
-        batch = [peek(live, one.node, step.frame) for one in step.inputs] if step else []
-        own = step and _uses_torch(live, batch) and replays.of_step(live, step)
-        if own and (measurement := _measure(live, own, training, batch)):
-            return replace(found, measurement=measurement)
-        if call and (measurement := _measure(live, call, training, batch)):
-            # This saw nothing of the loss, and its rows may be a flattened batch's.
-            cost = measurement.cost._replace(per_row=measurement.cost.per_row * call.rows / rows)
-            seen = replace(measurement, cost=cost, combinations={}, likely_sum=False, compared=False)
-            return replace(found, measurement=seen)
-        return found if _scales_with(live.evidence, rows) else None
+        if rows is not None and (step is None or call or step.failed_on_its_rows):
+            training = bool(step and step.objective) or _trains(live, batching)
+            found = Survey(batching, rows, training, step)
+            found = replace(found, measurement=_measure_own(live, found, call))
+            return found if found.measurement or _scales_with(live.evidence, rows) else None
     return None
 
 
-def _measure(live: Live, replay: Replay, training: bool, batch: object) -> Measurement | None:
-    found = measure(live, replay, gradients=training or bool(live.evidence.grad_enabled), backward=training)
+def _measure_own(live: Live, found: Survey, call: Replay | None) -> Measurement | None:
+    """By the user's own statements or, failing that, by the call of the model alone."""
+    step, gradients = found.step, found.training or bool(live.evidence.grad_enabled)
+    batch = [peek(live, one.node, step.frame) for one in step.inputs] if step else []
+    own = replays.of_step(live, step) if step and _uses_torch(live, batch) else None
+    if own and (whole := _measure(live, own, batch, training=found.training, gradients=gradients)):
+        return whole
+    if call and (seen := _measure(live, call, batch, training=found.training, gradients=gradients)):
+        # This saw nothing of the loss, and its rows may be a flattened batch's.
+        cost = seen.cost._replace(per_row=seen.cost.per_row * call.rows / found.rows)
+        return replace(seen, cost=cost, combinations={}, likely_sum=False, compared=False)
+    return None
+
+
+def _measure(live: Live, replay: Replay, batch: object, *, training: bool, gradients: bool) -> Measurement | None:
+    found = measure(live, replay, gradients=gradients, backward=training)
     if found is None or not found.cost.at(replay.rows):
         return None
     return replace(found, traits=found.traits | {"masked"}) if _ignores_labels(batch) else found
@@ -194,11 +199,9 @@ def _coming(live: Live) -> int:
 
 def _state_to_come(optimizer: Any, place: str) -> int:
     total = 0
-    for group in optimizer.param_groups:
-        states = _STATES.get(class_name(type(optimizer)), 0) + bool(group.get("momentum")) + bool(group.get("amsgrad"))
-        for weight in (weight for weight in group["params"] if weight.requires_grad):
-            value = describe(weight)
-            away = value.place != place and place != "host"  # Lightning moves it all to the CPU after an error
-            if away or (value.place == place and not optimizer.state.get(weight)):
-                total += (states + away) * (value.bytes or 0)
+    for weight, group in optimized(optimizer):
+        value = describe(weight)
+        away = value.place != place and place != "host"  # Lightning moves it all to the CPU after an error
+        if value.requires_grad and (away or (value.place == place and not optimizer.state.get(weight))):
+            total += state_size(optimizer, weight, group, value.bytes or 0) + away * (value.bytes or 0)
     return total

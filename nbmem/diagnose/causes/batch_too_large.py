@@ -66,9 +66,8 @@ def _strength(evidence: Evidence, found: Survey, fit: Budget) -> Strength:
     idle = sum(row.bytes for row in held if "frame" not in row.origins and evidence.uses.isdisjoint(row.roots))
     if need * _LAST_STRAW < sum(row.bytes for row in held) or need <= idle:
         return Strength.POSSIBLE
-    needless_graph = not found.training and bool(
-        found.measurement and found.measurement.weights and evidence.grad_enabled
-    )
+    saves = evidence.grad_enabled and found.framework is None and found.measurement and found.measurement.weights
+    needless_graph = bool(saves) and not found.training
     alone = fit.measured and fit.predicted >= 0.8 * (fit.room + found.piled + idle)
     return Strength.CERTAIN if alone and not needless_graph else Strength.LIKELY
 

@@ -11,7 +11,7 @@ for start in range(0, len(inputs), micro_batch_size):
 
 import ast
 from collections.abc import Iterator
-from itertools import count, groupby
+from itertools import count
 
 from nbmem.diagnose.batches.probing import OBJECTIVE, Combination, Measurement
 from nbmem.diagnose.batches.steps import Input, Step, reads_in_order
@@ -19,14 +19,15 @@ from nbmem.diagnose.evidence import Evidence
 from nbmem.records import Edit
 from nbmem.source.editing import Editor, UnsafeEdit
 from nbmem.source.names import bound_names, calls, global_reads, root_name, words
-from nbmem.source.parsing import Span, first_line
+from nbmem.source.rearranging import Rearranged
 
 
 class Accumulation:
     def __init__(self, evidence: Evidence, step: Step, measurement: Measurement) -> None:
         assert step.objective
         self._evidence, self._step, self._parsed, self._measurement = evidence, step, step.parsed, measurement
-        self._objective, self._backward, self._computing = step.objective, step.statements[-1], step.computing
+        self._objective, self._computing, last = step.objective, step.computing, step.statements[-1]
+        self._backward = last.body[0] if isinstance(last, ast.If) else last
         others = [statement for statement in step.statements[:-1] if statement not in self._computing]
         self._before = [statement for statement in others if calls(statement, "zero_grad")]
         self._after = [statement for statement in others if statement not in self._before]
@@ -53,25 +54,30 @@ class Accumulation:
         return [] if in_function else sorted(self._bound - self._renamed.keys() - {"_"})
 
     def edit(self, size: int) -> Edit:
-        editor, first, last = Editor(self._parsed), self._step.statements[0], self._backward
-        cat, needed_import = self._evidence.spell("torch.cat")
-        editor.insert_before(self._parsed.top_level(first), f"{self._size} = {size}")
-        self._move(editor, self._before, self._parsed.line_start(first_line(first)))
-        editor.insert_before(first, "\n".join(self._opening()))
-        for stays, neighbours in groupby(self._step.statements[:-1], self._computing.__contains__):
-            if stays:
-                editor.indent(list(neighbours))
-        if self._is_weighted:
-            editor.insert_before(last, f"{self._share} = {self._length(of_part=True)} / {self._length()}", deeper=1)
-        editor.indent([last])
-        self._take_parts(editor)
-        closing = [
-            *(f"    {line}" for line in self._gathering()),
-            *(f"{name} = {cat}({parts})" for name, parts in self._lists.items()),
+        statements, (cat, needed_import) = self._step.statements, self._evidence.spell("torch.cat")
+        block = Rearranged(self._parsed, statements, self._in_parts())
+        guard, later = [], []
+        if isinstance(last := statements[-1], ast.If):
+            guard, later = block.new([f"if {self._parsed.text(last.test)}:"]), last.body[1:]
+        share = [f"{self._share} = {self._length(of_part=True)} / {self._length()}"] if self._is_weighted else []
+        piece = [
+            *block.new([f"{self._part} = slice({self._start}, {self._start} + {self._size})"]),
+            *block.own(self._computing),
+            *block.new(share),
+            *(block.header(last) if guard else []),
+            *block.own([self._backward]),
+            *block.new(self._gathering()),
         ]
-        if closing:
-            editor.insert_after(last, "\n".join(closing))
-        self._move_after(editor)
+        lines = [
+            *block.own(self._before),
+            *block.new(self._opening()),
+            *block.deeper(piece),
+            *block.new(f"{name} = {cat}({parts})" for name, parts in self._lists.items()),
+            *block.own(self._after),
+            *(guard if later else []),
+            *block.own(later),
+        ]
+        editor = block.replaced_by(lines).insert_before(self._parsed.top_level(last), f"{self._size} = {size}")
         return editor.add_import(needed_import if self._lists else "").edit()
 
     @property
@@ -150,7 +156,6 @@ class Accumulation:
         yield from (f"{name} = 0" for name, how in self._gathered.items() if how != "rows")
         yield from (f"{parts} = []" for parts in self._lists.values())
         yield f"for {self._start} in range(0, {self._length()}, {self._size}):"
-        yield f"    {self._part} = slice({self._start}, {self._start} + {self._size})"
 
     def _gathering(self) -> Iterator[str]:
         for name, how in self._gathered.items():
@@ -177,8 +182,9 @@ class Accumulation:
             "count": self._length(of_part=True),
         }[one.form]
 
-    def _take_parts(self, editor: Editor) -> None:
-        scaled = self._parsed.parent(self._objective)
+    def _in_parts(self) -> Edit:
+        """The changes within the step's statements: parts for the inputs, new names, and the weight of the piece."""
+        editor, scaled = Editor(self._parsed), self._parsed.parent(self._objective)
         if self._how == "mean":
             atom = isinstance(self._objective, ast.Name | ast.Attribute | ast.Subscript | ast.Call)
             bare = isinstance(scaled, ast.Attribute) and atom
@@ -190,20 +196,4 @@ class Accumulation:
         for node in (node for code in (*self._computing, self._objective) for node in ast.walk(code)):
             if isinstance(node, ast.Name) and node.id in self._renamed and node not in inputs:
                 editor.replace(node, self._renamed[node.id])
-
-    def _lines(self, statement: ast.stmt) -> tuple[int, int]:
-        if not (self._parsed.starts_line(statement) and self._parsed.ends_line(statement)):
-            raise UnsafeEdit("the statement shares its line with another")
-        return self._parsed.line_start(first_line(statement)), self._parsed.line_start(Span.of(statement).end_line + 1)
-
-    def _move(self, editor: Editor, statements: list[ast.stmt], offset: int) -> None:
-        for start, end in map(self._lines, statements):
-            editor.splice(offset, offset, self._parsed.cell.source[start:end]).splice(start, end, "")
-
-    def _move_after(self, editor: Editor) -> None:
-        source = self._parsed.cell.source
-        offset = len(source[: self._lines(self._backward)[1]].rstrip("\r\n"))
-        for start, end in map(self._lines, self._after):
-            editor.splice(offset, offset, self._parsed.newline + source[start:end].rstrip("\r\n")).splice(
-                start, end, ""
-            )
+        return editor.edit()
