@@ -28,7 +28,7 @@ def history() -> History | None:
 # As an attribute this hides the subpackage of the same name; `from nbmem.holders import …` still finds that.
 def holders() -> Holders | None:
     """Who holds memory now, largest first."""
-    return _extension.session.holders() if _extension else None
+    return _extension.session.steward.holders() if _extension else None
 
 
 def load_ipython_extension(ipython: InteractiveShell) -> None:

@@ -151,6 +151,11 @@ class Shell:
             error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next
             self.ipython.showtraceback((type(error), error, error.__traceback__))
 
+    def fail_cell(self, error: BaseException) -> None:
+        """From `post_run_cell`: turn a success into this error."""
+        self.show_traceback(error)
+        self.ipython.last_execution_result.error_in_exec = error
+
     def before_memory_traceback(self, make_room: Callable[[], None]) -> Callable[[], None]:
         """Call `make_room` before a MemoryError is shown, which itself takes memory. Returns the way to stop."""
 

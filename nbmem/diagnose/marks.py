@@ -7,7 +7,6 @@ from contextlib import suppress
 from types import FrameType, FunctionType
 from typing import Any
 
-from nbmem.holders.libraries.matplotlib import open_figures
 from nbmem.source.names import words
 from nbmem.tracebacks import function_name
 
@@ -40,8 +39,8 @@ class Marks:
                 for key, item in list(value.items()):
                     if type(key) is str:
                         self._note(f"{name}[{key!r}]", item)
-        if figures := open_figures():
-            self.values[OPEN_FIGURES] = len(figures)
+        if pyplot := sys.modules.get("matplotlib._pylab_helpers"):
+            self.values[OPEN_FIGURES] = len(pyplot.Gcf.figs)
         self.figures = frozenset(name for name, _ in figures)
         self._random = _random_states()
 

@@ -8,13 +8,12 @@ from typing import Any
 
 from IPython.core.interactiveshell import InteractiveShell
 
-from nbmem.diagnose.recognise import suspect
 from nbmem.errors import Refusal, contained
 from nbmem.ipython.magics import NbMemMagics
 from nbmem.ipython.options import NbMem
 from nbmem.ipython.presenter import Presenter
 from nbmem.ipython.transformers import awaiting_fix, comment_out_memprofile, request_of
-from nbmem.session import Mender, Session
+from nbmem.session import Mender, Session, may_be_memory
 from nbmem.shell import Shell
 from nbmem.source.masking import has_code_besides
 
@@ -62,7 +61,7 @@ class Extension:
         options, session = self._options, self.session
         session.probes.limits.host_limit = options.host_limit_bytes
         session.frames.releases = options.release_frames
-        session.mover.folder = options.spill_folder
+        session.spill_folder = options.spill_folder
         with contained("The guard"):
             session.recorder.guard.configure(stop=options.guard, record=options.black_box)
 
@@ -77,7 +76,7 @@ class Extension:
                 return
             if request and request.fix:
                 driver = partial(self._mender.run_and_mend, request=request)
-                self.shell.take_over_cell(driver, withhold=lambda error: suspect(error) is not None)
+                self.shell.take_over_cell(driver, withhold=may_be_memory)
             self.session.cell_started(cell, request)
 
     def _post_run_cell(self, result: Any) -> None:

@@ -62,9 +62,9 @@ class NbMemMagics(Magics):
         session = self._session
         match options.command:
             case None:
-                display(session.account())
+                display(session.steward.account())
             case "top":
-                display(_largest(session.holders(), options.count))
+                display(_largest(session.steward.holders(), options.count))
             case "history":
                 display(session.recorder.log.history())
             case "panel":
@@ -76,13 +76,13 @@ class NbMemMagics(Magics):
             case "undo":
                 self._presenter.undone(*self._mender.undo())
             case "free":
-                print(session.free())
+                print(session.steward.free())
             case "offload":
-                print(session.offload(options.names))
+                print(session.steward.offload(options.names))
             case "restore":
-                print(session.restore(options.names))
+                print(session.steward.restore(options.names))
             case "report":
-                print(f"Wrote {write_report(session.report(), options.file)}")
+                print(f"Wrote {write_report(session.steward.report(), options.file)}")
 
     async def _fix(self, options: argparse.Namespace) -> BaseException | None:
         fix = self._mender.choose(options.number)

@@ -81,7 +81,7 @@ def _version_2(folder: str) -> Cgroup:
         limit=file + "max",
         usage=file + "current",
         stat=file + "stat",
-        cache_keys=("inactive_file", "active_file"),
+        cache_keys=("inactive_file", "active_file", "slab_reclaimable"),
         events=file + "events",
         swap_limit=file + "swap.max",
         swap_usage=file + "swap.current",

@@ -1,6 +1,5 @@
 """Letting go of the memory that only a traceback or the output cache holds."""
 
-import re
 from collections.abc import Mapping
 
 from nbmem import tracebacks
@@ -8,21 +7,6 @@ from nbmem.probes import Probes
 from nbmem.probes.heap import collect_garbage
 from nbmem.shell import Shell
 from nbmem.units import format_bytes
-
-_LOOKS = re.compile(
-    r"""%?(debug|tb|pdb|xmode|nbmem|whos?|who_ls|config|pinfo2?|hist(ory)?)\b(?!\s*=).*
-      | (import|from)\s+(i?pdb|sys|traceback|nbmem|json|pprint)\b.*
-      | .*(\bprint_last\(|\bnbmem\.\w+\().*
-      | !\s*(nvidia-smi|free|top|ps|df)\b.* | \?.* | [\w.]+\?\?? | \#.* | """,
-    re.VERBOSE,
-)
-
-
-def only_looks(source: str) -> bool:
-    """Whether a cell only inspects the last failure, whose frames it may therefore need."""
-    if re.search(r"\.pm\(|post_mortem\(|\bsys\.last_", source[:5000]):
-        return True
-    return len(source) < 5000 and all(_LOOKS.fullmatch(part.strip()) for part in re.split(r"[\n;]", source))
 
 
 def release_frames(error: BaseException, shell: Shell) -> None:

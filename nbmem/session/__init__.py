@@ -2,6 +2,6 @@
 
 from nbmem.session.listener import Listener, Request
 from nbmem.session.mender import Mender
-from nbmem.session.session import Session
+from nbmem.session.session import Session, may_be_memory
 
-__all__ = ["Listener", "Mender", "Request", "Session"]
+__all__ = ["Listener", "Mender", "Request", "Session", "may_be_memory"]

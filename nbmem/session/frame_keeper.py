@@ -1,24 +1,29 @@
-"""What becomes of the frames of failed cells, which IPython keeps alive with all their locals."""
+"""When the frames of a failed cell, which IPython keeps alive with all their locals, are released."""
 
-from nbmem import tracebacks
-from nbmem.diagnose.evidence import EarlierError
-from nbmem.errors import contained
-from nbmem.holders import Root, scan
-from nbmem.profile.census import take_census
-from nbmem.records import Cell, Holders
-from nbmem.repair.moving import Mover
-from nbmem.repair.release import only_looks, release_frames
+import re
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from nbmem.records import Cell
 from nbmem.shell import Shell
-from nbmem.units import MIB
 
-_WORTH_NOTING = 8 * MIB
+if TYPE_CHECKING:
+    from nbmem.diagnose.evidence import EarlierError
+
+_LONGEST_LOOK = 5000
+_POST_MORTEM = r"\.pm\(|post_mortem\(|\bsys\.last_"
+_LOOKING_LINE = r"""(?x)
+    %?(debug|tb|pdb|xmode|nbmem|whos?|who_ls|config|pinfo2?|hist(ory)?)\b(?!\s*=).*
+  | (import|from)\s+(i?pdb|sys|traceback|nbmem|json|pprint)\b.*
+  | .*(\bprint_last\(|\bnbmem\.\w+\().*
+  | !\s*(nvidia-smi|free|top|ps|df)\b.* | \?.* | [\w.]+\?\?? | \#.* | """
 
 
 class FrameKeeper:
     """Knows errors by `id`, so that it never keeps one alive between cells."""
 
-    def __init__(self, shell: Shell, mover: Mover) -> None:
-        self._shell, self._mover = shell, mover
+    def __init__(self, shell: Shell, release: Callable[[BaseException], None]) -> None:
+        self._shell, self._release = shell, release
         self.releases = True
         self.earlier_error: EarlierError | None = None
         self._memory_error_id: int | None = None
@@ -26,23 +31,21 @@ class FrameKeeper:
         self._id_at_start = id(shell.last_error())
         self._inspected: BaseException | None = None
 
-    def cell_started(self, cell: Cell) -> list[str]:
-        """Returns what the user should be told."""
-        notices = []
+    def cell_started(self, cell: Cell) -> None:
         if self.releases and (error := self._memory_error()) is not None:
-            if only_looks(cell.source):
+            if _only_looks(cell.source):
                 self._inspected = error
             else:
-                notices = self.release(error)
+                self.release(error)
         self._id_at_start = id(self._shell.last_error())
         if self._id_at_start != self._earlier_error_id:
             self.earlier_error = None
-        return notices
 
-    def cell_finished(self) -> list[str]:
+    def cell_finished(self) -> None:
         """A slip in a cell that only looks takes the failure's place in IPython, so nobody can inspect it any more."""
         error, self._inspected = self._inspected, None
-        return self.release(error) if error is not None and error is not self._shell.last_error() else []
+        if error is not None and error is not self._shell.last_error():
+            self._release(error)
 
     def new_error(self) -> BaseException | None:
         """An error that the cell showed without failing, as under %%capture or %run."""
@@ -51,24 +54,24 @@ class FrameKeeper:
     def note_memory_error(self, error: BaseException) -> None:
         self._memory_error_id = id(error)
 
-    def note_other_error(self, error: BaseException, cell: Cell) -> None:
-        """By the time its frames matter, the next error has displaced it, so they are measured now."""
-        self.earlier_error, self._earlier_error_id = None, id(error)
-        held = [Root(name, value, "traceback") for name, value in tracebacks.frame_locals(error).items()]
-        if held and sum(row.bytes for row in scan(held, seconds=0.05)) > _WORTH_NOTING:
-            rows = tuple(row for row in take_census(self._shell, ()) if row.origins == ("traceback",))
-            self.earlier_error = EarlierError(type(error).__name__, cell, Holders(rows[:10])) if rows else None
+    def note_other_error(self, error: BaseException, measured: "EarlierError | None") -> None:
+        """By the time its frames matter, the next error has displaced it, so they are measured beforehand."""
+        self.earlier_error, self._earlier_error_id = measured, id(error)
 
-    def release(self, error: BaseException | None = None) -> list[str]:
+    def release(self, error: BaseException | None = None) -> None:
         """Release an error's frames, by default those of the last memory failure."""
-        notices: list[str] = []
         if (error := error or self._memory_error()) is not None:
-            with contained("Keeping a model from the failed frames"):
-                notices = self._mover.rescue(error)
-                release_frames(error, self._shell)
+            self._release(error)
             self._memory_error_id = self._inspected = None
             self._id_at_start = id(self._shell.last_error())
-        return notices
 
     def _memory_error(self) -> BaseException | None:
         return error if id(error := self._shell.last_error()) == self._memory_error_id else None
+
+
+def _only_looks(source: str) -> bool:
+    """Whether a cell only inspects the last failure, whose frames it may therefore need."""
+    if len(source) > _LONGEST_LOOK:
+        return False
+    parts = re.split(r"[\n;]", source)
+    return bool(re.search(_POST_MORTEM, source)) or all(re.fullmatch(_LOOKING_LINE, part.strip()) for part in parts)

@@ -5,16 +5,18 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
+from typing import TYPE_CHECKING
 
 from IPython.core.error import UsageError
 
 from nbmem.errors import Refusal
 from nbmem.records import Cell, Edit, Fix, Incident, Outcome, Profile
-from nbmem.repair.journal import Journal
-from nbmem.repair.workbench import Workbench
 from nbmem.session.listener import Request
 from nbmem.session.session import Case, Session
 from nbmem.shell import Attempt
+
+if TYPE_CHECKING:
+    from nbmem.repair.journal import Journal
 
 MOST_RERUNS = 3
 
@@ -56,7 +58,7 @@ class Mender:
         """
         with self._turn():
             self._session.recorder.abandon()
-            self._session.tell(self._session.frames.release())
+            self._session.frames.release()
             return await self._mend(fix, keep_going, None, False)
 
     def expect_in_place(self, number: int) -> Cell:
@@ -81,7 +83,7 @@ class Mender:
             with self._turn():
                 if self._open_case().incident is not self._expected_for:
                     raise Refusal("Another cell has run out of memory since; run this one again for a fresh diagnosis.")
-                self._session.tell(self._session.frames.release())
+                self._session.frames.release()
                 return await self._mend(self.choose(number), False, request, True)
         except Refusal as refusal:
             return UsageError(str(refusal))
@@ -89,13 +91,13 @@ class Mender:
     async def run_and_mend(self, attempt: Attempt, request: Request) -> BaseException | None:
         """`%%memprofile --fix`: run the cell, and mend it with fixes that leave its results the same."""
         session = self._session
-        error = await attempt()
+        error = await attempt() or session.swallowed_stop()
         incident = session.conclude(error)
         if incident is None or (fix := _first_automatic(incident, request, [])) is None:
             return error
         with self._turn():
             session.withdraw_news()
-            session.tell(session.frames.release(error))
+            session.frames.release(error)
             try:
                 return await self._mend(fix, True, request, False)
             except Refusal as refusal:
@@ -117,6 +119,8 @@ class Mender:
             return " ".join([f"Undone: {titles}.", *shortfalls, lasting]), edits
 
     async def _mend(self, fix: Fix, keep_going: bool, request: Request | None, in_place: bool) -> BaseException | None:
+        from nbmem.repair.journal import Journal
+
         session, journal = self._session, Journal(self._session.notebook)
         first = self._open_case().incident
         cell = self._apply(fix, journal)
@@ -126,7 +130,7 @@ class Mender:
         while (incident := session.conclude(error)) and keep_going and len(journal.fixes) < MOST_RERUNS:
             if (following := _first_automatic(incident, request, journal.fixes)) is None:
                 break
-            session.tell(session.frames.release(error))
+            session.frames.release(error)
             try:
                 cell = self._apply(following, journal)
             except Refusal as refusal:
@@ -138,9 +142,13 @@ class Mender:
         session.queue(partial(session.listener.fix_ended, replace(outcome, in_place=in_place)), first=True)
         return error
 
-    def _apply(self, fix: Fix, journal: Journal) -> Cell:
+    def _apply(self, fix: Fix, journal: "Journal") -> Cell:
+        from nbmem.repair.workbench import Workbench
+
         session, case = self._session, self._open_case()
-        bench = Workbench(session.shell, session.notebook, session.probes, session.mover, case.marks, session.tell)
+        bench = Workbench(
+            session.shell, session.notebook, session.probes, session.steward.mover, case.marks, session.tell
+        )
         cell = journal.apply(fix, case.incident.cell, bench)
         self._journal, case.closed_because = journal, "a fix has been applied"
         return cell
@@ -148,7 +156,7 @@ class Mender:
     async def _resume(self, fix: Fix, cell: Cell, request: Request | None) -> BaseException | None:
         self._session.notebook.add_excerpt(fix.resume, cell)
         self._session.recorder.start(cell, request, guarded=fix.guarded)
-        return await self._session.shell.run(fix.resume, cell.count)
+        return await self._session.shell.run(fix.resume, cell.count) or self._session.swallowed_stop()
 
     def _open_case(self) -> Case:
         case = self._session.case
@@ -183,7 +191,7 @@ def _first_automatic(incident: Incident, request: Request | None, tried: list[Fi
 
 
 def _outcome(
-    incident: Incident, journal: Journal, after: Profile | None, error: BaseException | None, out_of_memory: bool
+    incident: Incident, journal: "Journal", after: Profile | None, error: BaseException | None, out_of_memory: bool
 ) -> Outcome:
     place = incident.place
     peak_after, exact = _peak(after, place)

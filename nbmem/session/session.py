@@ -1,27 +1,28 @@
-"""From the start of a cell to its profile and, if memory ran out, its incident."""
+"""From the start of a cell to its profile and, if memory ran out, its incident.
 
-import time
+Healthy cells need nothing that scans, diagnoses or repairs, so that is imported at first use, and loading stays fast.
+"""
+
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import TYPE_CHECKING
 
 from nbmem.diagnose.marks import Marks
-from nbmem.diagnose.recognise import suspect
 from nbmem.errors import Refusal, contained, take_fault_reports
 from nbmem.guard import MemoryStop
 from nbmem.probes import Probes
 from nbmem.probes.heap import Reserve
-from nbmem.profile.account import take_account
-from nbmem.profile.census import take_census
-from nbmem.records import Account, Cell, Holders, Incident, Report
-from nbmem.repair.moving import Mover
-from nbmem.repair.release import footprint, free_hidden
+from nbmem.records import Cell, Incident
 from nbmem.session.frame_keeper import FrameKeeper
 from nbmem.session.listener import Listener, Request
 from nbmem.session.recorder import Recorder, Recording
 from nbmem.shell import Shell
 from nbmem.source.masking import has_code_besides, line_of_magic
 from nbmem.source.notebook import Notebook
+
+if TYPE_CHECKING:
+    from nbmem.session.steward import Steward
 
 _FRAMES_NOTE = "The failed frames are released when the next cell starts, unless it only looks (`%debug`, `%tb`)."
 
@@ -41,8 +42,9 @@ class Session:
         self.probes = Probes()
         self.notebook = Notebook()
         self.recorder = Recorder(shell, self.notebook, self.probes, listener)
-        self.mover = Mover(shell, self.probes, listener.progress)
-        self.frames = FrameKeeper(shell, self.mover)
+        self.frames = FrameKeeper(shell, lambda error: self.steward.release_frames(error))
+        self.spill_folder: str | None = None
+        self._steward: Steward | None = None
         self.incident: Incident | None = None
         self.case: Case | None = None
         self._reserve = Reserve(self.probes.limits)
@@ -52,6 +54,15 @@ class Session:
         for cell in shell.earlier_cells():
             self.notebook.add(cell)
 
+    @property
+    def steward(self) -> "Steward":
+        if self._steward is None:
+            from nbmem.session.steward import Steward
+
+            self._steward = Steward(self)
+        self._steward.mover.folder = self.spill_folder
+        return self._steward
+
     def recover(self) -> None:
         """Show why this notebook's previous kernel died, if it did."""
         with contained("Reading the black box"):
@@ -60,7 +71,7 @@ class Session:
                 self.listener.incident_found(incident)
 
     def cell_started(self, cell: Cell, request: Request | None) -> None:
-        self.tell(self.frames.cell_started(cell))
+        self.frames.cell_started(cell)
         self._reserve.refill()
         if self.case and _same_cell(cell, self.case.incident.cell):
             self.case.closed_because = f"{self.case.incident.cell.label} has run again since it failed"
@@ -68,18 +79,17 @@ class Session:
         self.recorder.start(cell, request)
 
     def cell_finished(self, error: BaseException | None) -> None:
-        self.conclude(error or self._swallowed_stop() or self.frames.new_error())
-        self.tell(self.frames.cell_finished())
+        if error is None and (error := self.swallowed_stop()) is not None:
+            self.shell.fail_cell(error)
+        self.conclude(error or self.frames.new_error())
+        self.frames.cell_finished()
         self.announce()
 
-    def _swallowed_stop(self) -> BaseException | None:
-        """A cell that the guard cut short has data missing, so it fails even if it caught the exception."""
+    def swallowed_stop(self) -> BaseException | None:
+        """A run that the guard cut short has data missing, so it fails even if it caught the exception."""
         if self.recorder.cell is None or (stop := self.recorder.guard.cell_finished()) is None:
             return None
-        error = self.frames.new_error() or MemoryStop(stop.message)
-        self.shell.show_traceback(error)
-        self.shell.ipython.last_execution_result.error_in_exec = error
-        return error
+        return self.frames.new_error() or MemoryStop(stop.message)
 
     async def profile_part(self, code: str, request: Request) -> BaseException | None:
         """`%memprofile`: give one statement of the running cell a profile of its own."""
@@ -92,7 +102,7 @@ class Session:
         else:
             self.notebook.add(cell := Cell(code))
         self.recorder.start(cell, request, marks=marks)
-        error = await self.shell.run(code, cell.count)
+        error = await self.shell.run(code, cell.count) or self.swallowed_stop()
         self.conclude(error)
         if error is None:
             self.watch_the_rest(outer, "%memprofile", marks)
@@ -113,21 +123,20 @@ class Session:
             return None
         incident = None
         with contained("Diagnosing the error"):
-            if recording.stop or suspect(error):
+            if recording.stop or may_be_memory(error):
                 incident = self._diagnose(error, recording)
             if incident is None:
-                self.frames.note_other_error(error, recording.profile.cell)
+                self.frames.note_other_error(error, self.steward.measure_frames(error, recording.profile.cell))
         return incident
 
     def _diagnose(self, error: BaseException, recording: Recording) -> Incident | None:
         self._reserve.release()
-        # Imported here to keep loading fast.
         from nbmem.diagnose.capture import Circumstances, capture
         from nbmem.diagnose.findings import collect_facts
         from nbmem.repair.diagnosis import explain
 
         profile, marks, steps, stop = recording
-        run = Circumstances(profile, marks, steps, self.frames.earlier_error, stop, self.mover.folder)
+        run = Circumstances(profile, marks, steps, self.frames.earlier_error, stop, self.spill_folder)
         if (live := capture(error, run, self.shell, self.notebook, self.probes)) is None:
             return None
         self.frames.note_memory_error(error)
@@ -155,39 +164,6 @@ class Session:
         for notice in notices:
             self.listener.notice(notice)
 
-    def holders(self) -> Holders:
-        return take_census(self.shell, self.notebook.cells)
-
-    def account(self) -> Account:
-        return take_account(self.probes, self.holders())
-
-    def report(self) -> Report:
-        holders = self.holders()
-        return Report(
-            time.time(), take_account(self.probes, holders), holders, self.recorder.log.history(), self.incident
-        )
-
-    def free(self) -> str:
-        self.require_turn()
-        before = footprint(self.probes)
-        self.tell(self.frames.release(self.shell.last_error()))
-        return free_hidden(self.shell, self.probes, before)
-
-    def offload(self, names: Sequence[str], place: str | None = None) -> str:
-        self.require_turn()
-        self.tell(self.frames.release())
-        return self.mover.offload(names, place)
-
-    def restore(self, names: Sequence[str]) -> str:
-        self.require_turn()
-        self.tell(self.frames.release())
-        return self.mover.restore(names)
-
-    def delete(self, names: Sequence[str]) -> str:
-        self.require_turn()
-        self.tell(self.frames.release())
-        return self.mover.delete(names)
-
     def require_turn(self) -> None:
         """A click can arrive on another thread, or while a cell awaits."""
         if self.recorder.cell is not None and not self.shell.running_cells():
@@ -195,10 +171,17 @@ class Session:
 
     def close(self) -> None:
         self.recorder.close()
-        self.mover.close()
+        if self._steward is not None:
+            self._steward.mover.close()
         self._unhook_traceback()
         self._reserve.release()
         self.probes.close()
+
+
+def may_be_memory(error: BaseException) -> bool:
+    from nbmem.diagnose.recognise import suspect
+
+    return suspect(error) is not None
 
 
 def _same_cell(one: Cell, other: Cell) -> bool:

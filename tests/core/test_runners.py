@@ -47,11 +47,11 @@ def test_terminal_ipython_gets_the_profile_once_and_the_card_and_the_fix_as_text
 
 @pytest.mark.parametrize("runner", ["nbclient", "papermill"])
 def test_a_headless_run_mends_itself_and_completes(runner):
-    sources = [*CELLS, f"%%memprofile --fix\nruns = globals().get('runs', 0) + 1\n{HOG}", "print(runs, size)"]
+    idle = "import numpy as np\nidle = np.ones(150 << 20, 'u1')"
+    overnight = f"%%memprofile --fix\nruns += 1\n{HOG}"
+    sources = ["%load_ext nbmem\nruns = 0", idle, LIMIT, overnight, "print(runs, size)"]
     notebook = nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, sources)))
     notebook.metadata["kernelspec"] = {"name": "python3", "display_name": "Python 3", "language": "python"}
-    notebook.cells[2].source = "%%capture\ncareless()"
-    notebook.cells[2].metadata["tags"] = ["raises-exception"]
     if runner == "nbclient":
         NotebookClient(notebook, timeout=120).execute()
     else:
@@ -62,7 +62,7 @@ def test_a_headless_run_mends_itself_and_completes(runner):
 
 
 OTHER_SYSTEM = """
-import builtins, os, sys
+import builtins, os, signal, sys
 import asyncio, ctypes, IPython.terminal.interactiveshell, platformdirs, psutil, subprocess, sysconfig
 sysconfig.get_config_vars()
 
@@ -79,7 +79,8 @@ IPython.terminal.interactiveshell.TerminalInteractiveShell.instance(simple_promp
 sys.platform = {platform!r}
 if sys.platform == "win32":
     sys.modules.update(resource=None, fcntl=None)
-    del os.statvfs, os.pread, os.register_at_fork
+    signal.SIGBREAK = signal.SIGURG
+    del signal.SIGURG, signal.SIGKILL, signal.SIGCHLD, signal.SIGRTMAX, os.statvfs, os.pread, os.register_at_fork
 """
 
 

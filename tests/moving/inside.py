@@ -27,7 +27,7 @@ def hide_libraries_from_the_collector():
 
 
 def mover():
-    return nbmem._extension.session.mover
+    return nbmem._extension.session.steward.mover
 
 
 def place(value):

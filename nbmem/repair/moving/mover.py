@@ -10,7 +10,8 @@ from nbmem.errors import Refusal
 from nbmem.holders.passive import MISSING, resolve
 from nbmem.probes import Probes
 from nbmem.probes.heap import collect_garbage
-from nbmem.repair.moving.porter import Moved, Porter, Progress
+from nbmem.repair import Progress
+from nbmem.repair.moving.porter import Moved, Porter
 from nbmem.repair.moving.shelter import Shelter
 from nbmem.repair.release import footprint, give_back, release_frames
 from nbmem.shell import Shell

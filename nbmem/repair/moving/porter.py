@@ -1,7 +1,7 @@
 """Takes what a survey found away from where it is, or home again."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -9,10 +9,9 @@ from nbmem.diagnose.movable import Block, Destinations, Survey
 from nbmem.diagnose.movable.blocks import is_device
 from nbmem.errors import Refusal
 from nbmem.probes import Probes
+from nbmem.repair import Progress
 from nbmem.repair.moving.transfer import Transfer
 from nbmem.units import format_bytes, listed
-
-Progress = Callable[[str, int, int], None]  # what is being done, bytes done, bytes in all
 
 
 class Moved(NamedTuple):
