@@ -39,9 +39,9 @@ class Marks:
                 for key, item in list(value.items()):
                     if type(key) is str:
                         self._note(f"{name}[{key!r}]", item)
-        if pyplot := sys.modules.get("matplotlib._pylab_helpers"):
-            self.values[OPEN_FIGURES] = len(pyplot.Gcf.figs)
-        self.figures = frozenset(name for name, _ in figures)
+        self.figures = _figure_names()
+        if self.figures:
+            self.values[OPEN_FIGURES] = len(self.figures)
         self._random = _random_states()
 
     def _note(self, path: str, value: Any) -> None:
@@ -59,6 +59,14 @@ class Marks:
     def restore_random_states(self) -> None:
         for module, state in self._random.items():
             getattr(sys.modules[module], _GENERATORS[module][1])(state)
+
+
+def _figure_names() -> frozenset[str]:
+    if "matplotlib.pyplot" not in sys.modules:
+        return frozenset()
+    from nbmem.holders.libraries.matplotlib import open_figures  # not at load, as it brings the whole scan along
+
+    return frozenset(name for name, _ in open_figures())
 
 
 def _random_states() -> dict[str, Any]:

@@ -10,7 +10,8 @@ from tests.kernel import MIB
 OOM = "np.ones(2**47)"
 FAULT = "carrying on without it"
 FOOTPRINT = """[
-    __import__('gc').collect() * 0, len(__import__('os').listdir('/proc/self/fd')), __import__('threading').active_count(),
+    __import__('gc').collect() * 0,
+    len(__import__('os').listdir('/proc/self/fd')), __import__('threading').active_count(),
     len(get_ipython().configurables), len(get_ipython().input_transformers_cleanup),
     sum(map(len, get_ipython().events.callbacks.values())), sorted(vars(get_ipython())),
 ]"""
