@@ -62,7 +62,8 @@ def live_loaders(live: Live) -> list[LiveLoader]:
         return []
     variables = [(name, value) for name, value in live.namespace.items() if not name.startswith("_")]
     used = _loaders_under([(name, value) for name, value in variables if name in live.evidence.uses])
-    names = {id(value): path for path, value in (*_loaders_under(variables), *used)}
+    everywhere = _loaders_under(variables)
+    names = {id(value): path for path, value in (*used, *everywhere)}
     local = _loaders_under([item for frame, _ in live.frames for item in _locals(live, frame)])
     known = [value for _, value in (*local, *used)]
 
@@ -73,12 +74,14 @@ def live_loaders(live: Live) -> list[LiveLoader]:
         facts["written_at"] = first.loader.written_at or facts.get("written_at")
         found[id(value)] = first._replace(loader=replace(first.loader, **facts))
 
-    fetching = _fetching(live, known)
+    fetching = _fetching(live, [*known, *(value for _, value in everywhere)])
     if fetching is not None:
         add(fetching, iterated=True, fetching=True)
     for frame, node in _iterated_expressions(live):
         assert frame.cell
         where, value = (frame.cell, Span.of(node)), live.resolve(node, frame)
+        if is_a(value, "tqdm.tqdm"):
+            value = attribute(value, "iterable")
         if is_a(value, LOADER):
             add(value, iterated=True, written_at=where)
         elif isinstance(node, ast.Call) and live.resolve(node.func, frame) is loader_class:

@@ -69,7 +69,7 @@ def _executor(live: Live, frame: Frame, parsed: ParsedCell, node: ast.AST) -> Po
         for kind, (option, kept_as) in _POOLS.items():
             if is_a(value, kind) and "Thread" not in class_name(type(value)):
                 name, workers, maker = ast.unparse(path), attribute(value, kept_as), opened.get(path)
-                if isinstance(maker, ast.Call) and last_name(maker) in _MAKERS:
+                if isinstance(maker, ast.Call) and _makes_pool(live, maker):
                     return Pool(name, option, workers, _draws(live), (parsed.cell, Span.of(maker)))
                 return _made_earlier(live, frame, path, Pool(name, option, workers, _draws(live)))
     return None
@@ -78,11 +78,16 @@ def _executor(live: Live, frame: Frame, parsed: ParsedCell, node: ast.AST) -> Po
 def _made_earlier(live: Live, frame: Frame, path: ast.expr, pool: Pool) -> Pool:
     assert frame.parsed
     found = makers_of(live.evidence.cells, frame.parsed, path, live.evidence.site)
-    sets_number = [one for one in found if keyword(one.call, pool.option) or last_name(one.call) in _MAKERS]
+    sets_number = [one for one in found if keyword(one.call, pool.option) or _makes_pool(live, one.call)]
     made_at = (sets_number[0].parsed.cell, Span.of(sets_number[0].call)) if len(sets_number) == 1 else None
     value = live.resolve(path, frame)
     named = (name for name in (pool.label, *live.evidence.uses) if live.resolve(name) is value is not MISSING)
     return Pool(pool.label, pool.option, pool.workers, pool.draws, made_at, next(named, None))
+
+
+def _makes_pool(live: Live, call: ast.Call) -> bool:
+    maker = live.resolve(call.func)
+    return (class_name(maker) if isinstance(maker, type) else last_name(call)) in _MAKERS
 
 
 def _paths(code: ast.AST) -> Iterator[ast.expr]:

@@ -60,6 +60,12 @@ REBUILD = """
             "job.batches",
             "DataLoader(data, 8)",
         ),
+        (
+            "from tqdm import tqdm\na = DataLoader(data, 8)\nb = DataLoader(data)\nbar = tqdm(a, disable=True)",
+            "for x in bar:\n    len(b), step(x)",
+            "a",
+            "DataLoader(data, 8)",
+        ),
         ("n = 8", "for x in DataLoader(data, n):\n    step(x)", None, "DataLoader(data, n)"),
         ("", "list(DataLoader(data, 2 * 4, collate_fn=step))", None, "DataLoader(data, 2 * 4, collate_fn=step)"),
         (

@@ -73,9 +73,9 @@ def _strength(evidence: Evidence) -> Strength | None:
 def _what_happened(evidence: Evidence, owner: str, workers: int) -> str:
     held, size = _held(evidence), format_bytes(_held(evidence))
     if _died(evidence) and not evidence.stop:
-        figure = f", after {'they' if workers > 1 else 'it'} had taken at least {size}" if held >= _NOTABLE else ""
+        figure = f" after {'they' if workers > 1 else 'it'} had taken at least {size}" if held >= _NOTABLE else ""
         which = f"One of the {workers} workers" if workers > 1 else "The worker"
-        return f"{which} of {owner} was killed, which usually means that the system ran out of memory{figure}."
+        return f"{which} of {owner} was killed{figure}, which usually means that the system ran out of memory."
     limit = format_bytes(evidence.total)
     return f"The {plural(workers, 'worker')} of {owner} held at least {size} on top of the kernel, out of {limit}."
 
@@ -98,7 +98,8 @@ def _pickled(evidence: Evidence, load: WorkerLoad) -> Finding:
         Advice("To keep the workers, hold the data in a tensor, which they share, or open its file in `__getitem__`."),
     ]
     if load.defined_in_notebook:
-        remedies.append(Advice(f"Such workers also need `{loader.dataset_type}` in a `.py` file that they can import."))
+        moved = f"Move `{loader.dataset_type}` to a `.py` file too: such workers exit if they cannot import it."
+        remedies.append(Advice(moved))
     accounts_for_it = load.sending and 2 * load.pickled >= (evidence.room or 0)
     strength = Strength.CERTAIN if accounts_for_it else Strength.LIKELY
     return _finding(summary, load.culprits, remedies, strength, copies)
