@@ -60,16 +60,8 @@ function connect(lab, notebook, openPanel) {
   link.answer('open', openPanel);
   link.answer('edit', ({ changes }) => editCells(notebook, changes));
   link.answer('apply', ({ changes }) => applyFix(notebook, link, changes, run));
-  link.on('lost', () => retireWidgets(notebook));
   showFooters(notebook, memory);
   return memory;
-}
-
-/** ipywidgets leaves dead buttons standing after a restart. With this class, a card gives way to its static copy. */
-function retireWidgets(notebook) {
-  for (const cell of notebook.content.widgets) {
-    cell.node.querySelectorAll('.nbmem-live').forEach(node => node.classList.add('jupyter-widgets-disconnected'));
-  }
 }
 
 function createSidebar(lab, panel) {

@@ -14,7 +14,8 @@ def browser():
     if (chromium := shutil.which("chromium") or shutil.which("chromium-browser")) is None:
         pytest.skip("needs `chromium` on PATH")
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium)
+        # One context, so that its tabs share a cache.
+        yield playwright.chromium.launch(executable_path=chromium).new_context(viewport={"width": 1280, "height": 1100})
 
 
 @pytest.fixture(scope="package")

@@ -13,9 +13,9 @@ expect.set_options(timeout=PATIENCE_MS)
 
 
 class Lab:
-    def __init__(self, server, browser, *, has_extension=True, **options):
+    def __init__(self, server, browser, *, has_extension=True):
         self.server, self.name, self.errors = server, None, []
-        self.page = browser.new_page(**{"viewport": {"width": 1280, "height": 1100}} | options)
+        self.page = browser.new_page()
         self.page.set_default_timeout(PATIENCE_MS)
         self.page.on("dialog", lambda dialog: dialog.accept())
         self.page.on("pageerror", lambda error: "nbmem" in (error.stack or "") and self.errors.append(error.stack))
