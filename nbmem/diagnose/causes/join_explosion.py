@@ -72,8 +72,9 @@ def judge(evidence: Evidence) -> Finding | None:
     )
     if found.keys:
         on_left, on_right = found.size.worst
+        verb = "repeats" if len(found.keys) == 1 else "repeat"
         summary = (
-            f"{listed(found.keys)} {'repeats' if len(found.keys) == 1 else 'repeat'} on both sides, so joining {result} "
+            f"{listed(found.keys)} {verb} on both sides, so joining {result} "
             f"The key `{found.worst_key}` alone pairs {about}{on_left:,} rows with {on_right:,}."
         )
     else:

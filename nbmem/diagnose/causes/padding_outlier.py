@@ -48,13 +48,13 @@ class Ragged:
 def collect(live: Live) -> Ragged | None:
     if (live.evidence.failure.dtype or "").startswith(("<U", ">U", "|S")):
         return None
-    deadline, seen = time.thread_time() + _SECONDS, set()
+    deadline, seen = time.thread_time() + _SECONDS, {}
     for name, obj in _candidates(live):
         if time.thread_time() > deadline:
             break
         if id(obj) not in seen and (items := as_sequence(obj)) is not None:
-            seen.add(id(obj))
-            if (ragged := _measure(name, items)) and _padded(live.evidence, ragged):
+            seen[id(obj)] = obj  # held so that its id stays its own
+            if (ragged := _measure(name_of(live.evidence, id(obj)) or name, items)) and _padded(live.evidence, ragged):
                 return ragged
     return None
 
@@ -94,7 +94,7 @@ def _candidates(live: Live) -> Iterator[tuple[str, object]]:
     for frame, _ in reversed(live.frames):
         for name, value in frame.values.items() if frame.is_users or "pad" in frame.function else ():
             if value.kind in ("list", "tuple", "column"):
-                yield name_of(evidence, value.identity) or name, live.resolve(name, frame)
+                yield name, live.resolve(name, frame)
     for name, value in reversed(list(evidence.variables.items())):
         if value.kind in ("list", "tuple", "column", "ndarray"):
             yield name, live.namespace.get(name)

@@ -1,0 +1,44 @@
+import pytest
+
+from tests.causes.arrays import causes, findings, first, fix_and_check
+
+CAUSE = "string-array"
+TEXTS = "texts = [f'review {i}' for i in range(5000)]\ntexts[42] = 'x' * 20_000\n"
+
+
+@pytest.mark.parametrize(
+    ("setup", "cell", "written"),
+    [
+        (TEXTS, "kept = np.array(texts)", "np.array(texts, dtype=object)"),
+        (TEXTS + "def pack(items):\n    return np.asarray(items, str)", "kept = pack(texts)", "asarray(items, object)"),
+        (TEXTS + "table = pd.DataFrame({'body': texts})", "kept = table['body'].values.astype('U')", "astype(object)"),
+        (TEXTS + "table = pd.DataFrame({'body': texts})", "kept = np.array(table.body.tolist())", "dtype=object"),
+    ],
+)
+def test_one_long_text(notebook, plain, setup, cell, written):
+    found = first(notebook, CAUSE, setup, cell)
+    assert "the width of item 42, 20,000 characters" in found["summary"]
+    assert found["fixes"][0]["effect"] == "same-results"
+    fix_and_check(notebook, plain, written, "kept.shape == (5000,) and kept[[7, 42]].tolist() == [texts[7], texts[42]]")
+
+
+@pytest.mark.parametrize(
+    "cell", ["kept = np.array(texts)\nupper = np.char.upper(kept)", "picked = rng.choice(texts, 5)"]
+)
+def test_no_fix_where_objects_would_not_do(notebook, cell):
+    found = first(notebook, CAUSE, TEXTS, cell)
+    assert found["advice"] and not found["fixes"]
+
+
+@pytest.mark.parametrize(
+    "setup", ["rows = [list('0110' * 500)] * 900 + [[0] * 2000] * 100", "rows = [['0.123456789012345'] * 2000] * 1000"]
+)
+def test_digits_get_advice_to_parse_them(notebook, setup):
+    [found] = findings(notebook, setup, "grid = np.array(rows)")
+    assert found["cause"] == CAUSE and "never parsed" in found["summary"] and not found["fixes"]
+    notebook.ok("grid = " + found["advice"][0]["code"])
+    assert notebook.value("grid.shape") == [1000, 2000]
+
+
+def test_numbers_are_not_text(notebook):
+    assert CAUSE not in causes(notebook, TEXTS + "rows = [[1] * 5000] * 5000", "grid = np.array(rows)")
