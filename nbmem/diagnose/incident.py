@@ -3,7 +3,9 @@
 from dataclasses import replace
 
 from nbmem.diagnose.evidence import Evidence, Frame
+from nbmem.diagnose.recognise import MESSAGE_ENDS
 from nbmem.records import Finding, Fix, Incident
+from nbmem.source.parsing import LONGEST_CELL
 from nbmem.units import format_bytes, plural
 
 _HOLDERS_KEPT = 8
@@ -38,7 +40,7 @@ def build_incident(evidence: Evidence, findings: tuple[Finding, ...], notes: tup
         total=evidence.total,
         holders=evidence.held[:_HOLDERS_KEPT],
         profile=evidence.profile,
-        notes=(*_stop_notes(evidence), *evidence.holders.notes, *notes),
+        notes=(*_stop_notes(evidence), *_limit_notes(evidence), *notes),
     )
 
 
@@ -69,6 +71,15 @@ def _location(frame: Frame) -> str:
     if not frame.function.startswith("<"):
         where.append(f"in {frame.function}")
     return ", ".join(where) + (" (in a worker)" if frame.in_worker else "")
+
+
+def _limit_notes(evidence: Evidence) -> list[str]:
+    notes = list(evidence.holders.notes)
+    if len(evidence.cell.source) > LONGEST_CELL:
+        notes.append(f"The cell has more than {LONGEST_CELL:,} characters, so nbmem did not read it and cannot fix it.")
+    if len(evidence.failure.message) > 2 * MESSAGE_ENDS:
+        notes.append(f"Only the first and last {MESSAGE_ENDS:,} characters of the error's message were read.")
+    return notes
 
 
 def _stop_notes(evidence: Evidence) -> list[str]:

@@ -12,7 +12,7 @@ from nbmem.guard import MemoryStop
 from nbmem.records import DeviceAccount, Process, Record, Resource
 from nbmem.units import GIB, parse_bytes
 
-_MESSAGE_ENDS = 8000  # characters read from each end of a message
+MESSAGE_ENDS = 8000  # characters read from each end of a message
 _LARGEST_CONTEXT = 2 * GIB
 _SIZE = r"(\d[\d,]*\.?\d* ?(?:[KMGTPE]i?B|bytes|B\b))"
 _REQUEST = re.compile(
@@ -88,7 +88,7 @@ def message_of(error: BaseException) -> str:
         message = str(error)
     except Exception:
         return ""
-    return message if len(message) <= 2 * _MESSAGE_ENDS else f"{message[:_MESSAGE_ENDS]}\n{message[-_MESSAGE_ENDS:]}"
+    return message if len(message) <= 2 * MESSAGE_ENDS else f"{message[:MESSAGE_ENDS]}\n{message[-MESSAGE_ENDS:]}"
 
 
 def _read_failure(wording: Wording, message: str) -> Failure:

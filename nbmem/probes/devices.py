@@ -1,6 +1,7 @@
 """Each GPU, from the allocators' view and the driver's together."""
 
 import os
+import threading
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -23,6 +24,7 @@ class DeviceProbe:
     def __init__(self) -> None:
         self._nvml = Nvml()
         self._driver_started = False
+        self._described: dict[str, torch_devices.TorchDevice | None] = {}
 
     def start_driver(self) -> None:
         """From now on, also see GPU memory that no known allocator holds. Slow once, so it is kept out of loading."""
@@ -65,9 +67,15 @@ class DeviceProbe:
                 cards[name] = card
         return cards
 
+    def _describe(self, name: str) -> torch_devices.TorchDevice | None:
+        # From the sampler's thread, a call into the CUDA runtime would break a graph that the cell is capturing.
+        if threading.current_thread() is threading.main_thread():
+            self._described[name] = torch_devices.describe(name)
+        return self._described.get(name)
+
     def _account(self, name: str, card: Card | None, *, with_processes: bool) -> DeviceAccount:
         torch = next((reading for reading in torch_devices.read() if reading.name == name), None)
-        described = torch_devices.describe(name) if torch else None
+        described = self._describe(name) if torch else None
         own_pools = [pool for pool in pools.read() if pool.device == name]
         memory = card and self._nvml.memory(card)
         processes = self._nvml.processes(card) if card and with_processes else {}

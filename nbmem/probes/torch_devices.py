@@ -69,7 +69,8 @@ def describe(name: str) -> TorchDevice | None:
         backend = _started_backend(kind)
         properties = backend.get_device_properties(int(index))
         fraction = 1.0
-        with suppress(Exception):  # new in torch 2.6
+        # New in torch 2.6, where it also switches the current device.
+        with suppress(Exception), backend.device(int(index)):
             fraction = backend.get_per_process_memory_fraction(int(index))
         cap = int(properties.total_memory * fraction) if fraction < 1 else None
         return TorchDevice(properties.name, properties.total_memory, cap)

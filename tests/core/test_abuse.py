@@ -113,6 +113,7 @@ def test_hostile_objects_are_not_touched(notebook):
 def test_outsized_failures_get_a_card_of_ordinary_size(notebook, cell):
     reply = notebook.run(cell)
     assert "Out of host memory" in reply.text and FAULT not in reply.text and len(reply.text) < 5000
+    assert (",000 characters" in reply.text) == ("down" not in cell)
 
 
 def test_a_fault_in_a_cause_is_reported_once_and_stops_no_other(notebook):
