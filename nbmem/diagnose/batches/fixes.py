@@ -156,7 +156,9 @@ class _Maker:
         changes = self._changes(size).set_option(framework, "accumulation", steps := effective // size)
         name = framework.options["accumulation"].name
         title = f"Lower the batch size to {size:,} and set `{name}` to {steps:,}"
-        fix = Fix(title, "same-results", f"The effective batch stays {effective:,}.", None, *changes.done())
+        fix = self._if_shared(
+            Fix(title, "same-results", f"The effective batch stays {effective:,}.", None, *changes.done())
+        )
         return self._finished(
             fix, size, [*self._of_pieces(weighs_items=framework.counts_items), *self._of_trainer(size)]
         )
@@ -182,9 +184,9 @@ class _Maker:
             edits, actions = (checkpoint_model(self._evidence, self._survey.step),), ()
         else:
             raise UnsafeEdit("there is no model to checkpoint")
-        twice = [("changes-numerics", "BatchNorm updates its running statistics twice a step.")]
+        twice: list[Consequence] = [("changes-numerics", "BatchNorm updates its running statistics twice a step.")]
         fix = Fix("Checkpoint the model's activations", "same-results", _CHECKPOINTING, None, edits, actions)
-        return self._finished(fix, None, twice if "batch-norm" in self._traits else [])  # type: ignore[arg-type]
+        return self._finished(fix, None, twice if "batch-norm" in self._traits else [])
 
     def _autocast(self) -> Fix:
         if not (step := self._survey.step) or not step.objective or "half-precision" in self._traits:
@@ -203,11 +205,15 @@ class _Maker:
         what = f"the batch size of `{loader}`" if loader else f"`{names[0]}`" if names else "the batch size"
         edits, actions = self._changes(size).done()
         lasting = "" if edits else f"DataLoader(..., batch_size={size})"
-        return Fix(f"Lower {what} to {size:,}", "same-results", note, None, edits, actions, lasting)
+        return self._if_shared(Fix(f"Lower {what} to {size:,}", "same-results", note, None, edits, actions, lasting))
+
+    def _if_shared(self, fix: Fix) -> Fix:
+        if not self._batching.setting.shared:
+            return fix
+        note = f"{fix.note} Other code uses this size too, and changes with it."
+        return replace(fix, effect="changes-meaning", note=note.lstrip())
 
     def _finished(self, fix: Fix, size: int | None, consequences: list[Consequence]) -> Fix:
-        if size and self._batching.setting.shared and fix.title.startswith("Lower"):
-            consequences = [*consequences, ("changes-meaning", "Other code uses this size too, and changes with it.")]
         if size and not self._fit:
             consequences = [*consequences, ("same-results", "Even one row may not fit; checkpointing would come next.")]
         drop = [

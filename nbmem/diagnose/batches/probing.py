@@ -21,7 +21,8 @@ from nbmem.units import MIB
 Combination = Literal["rows", "mean", "sum"]
 
 OBJECTIVE = "<objective>"
-_SECONDS = 1.0  # of this thread's CPU time, for all passes
+# This thread's CPU time for all passes. A device's libraries make a plan for each shape that they first meet.
+_HOST_SECONDS, _DEVICE_SECONDS = 1.5, 3.0
 _LEAST_FREE = 16 * MIB  # some of torch's libraries end the process when they cannot get a little working memory
 _MOST_ROWS = 5
 _COMPARED = 4096  # elements of a row
@@ -74,7 +75,8 @@ def measure(live: Live, replay: Replay, *, gradients: bool, backward: bool) -> M
     modules = _modules(live)
     if limit.free < _LEAST_FREE or any(is_a(one, "torch.nn.modules.lazy.LazyModuleMixin") for one in modules):
         return None
-    deadline, place, rows = time.thread_time() + _SECONDS, replay.place or live.evidence.place, replay.rows
+    place, rows = replay.place or live.evidence.place, replay.rows
+    deadline = time.thread_time() + (_HOST_SECONDS if place == "host" else _DEVICE_SECONDS)
     limits = Limits(deadline, limit.free // 2 if place == "host" and limit.kills else None)
 
     def run(part: slice, steady: bool) -> _Pass:

@@ -30,7 +30,8 @@ class Budget:
     def rows(self, below: int) -> int:
         """The most rows that fit, fewer than `below`; 0 if not even one does."""
         sizes, most = range(1, below), self.room * _FILL
-        holes = _HOLES * _LARGEST_ON_HEAP if self.block else 0  # which a last, short batch may leave
+        # A last, short batch may leave holes even when the others leave none.
+        holes = min(_HOLES * _LARGEST_ON_HEAP, self.room // 5) if self.block else 0
         fit = bisect_right(sizes, min(most, self.room * _FILL_WITH_HOLES - holes), key=self.cost.at)
         if fit * self.block < _LARGEST_ON_HEAP:
             fit = bisect_right(sizes, most, key=lambda rows: self.cost.at(rows) + _HOLES * self.block * rows)

@@ -4,7 +4,7 @@
 attribute, key or default argument, a `DataLoader`, Hugging Face's `TrainingArguments`, a Lightning loader, or Keras's
 `fit`, `evaluate` or `predict`. nbmem runs the step's forward pass on five rows of the real batch to learn what a row
 costs, and then puts back the buffers, attributes and random state that this changed. Where that cannot be done
-within a second, it estimates from what the step held when it failed.
+within a few seconds, it estimates from what the step held when it failed.
 
 **Fix.** A torch training loop takes each batch in pieces and accumulates their gradients, and the trainers of Hugging
 Face and Lightning do so by their own settings. The weights come out the same, to rounding, unless the step has
@@ -75,9 +75,10 @@ def _strength(evidence: Evidence, found: Survey, fit: Budget) -> Strength:
 def _summary(found: Survey, fit: Budget) -> str:
     batching, rows, need = found.batching, found.rows, fit.cost.at(found.rows)
     names, loader = batching.setting.names, batching.loader.name if batching.loader else None
-    source = "".join([f" from `{loader}`" if loader else "", f" (`{names[0]}`)" if names else ""])
+    source, setting = f" from `{loader}`" if loader else "", f"`{names[0]}`" if names else ""
     if rows < batching.size:
-        source = f"{source.rstrip(')')}{'' if names else ' (the batch size'} is {batching.size:,})"
+        setting = f"{setting or 'the batch size'} is {batching.size:,}"
+    source += f" ({setting})" if setting else ""
     start = f"A batch of {rows:,}{source} needs {'about' if fit.measured else 'perhaps'} {format_bytes(need)}"
     each = f", {format_bytes(need // rows)} a row" if rows > 1 else ""
     fitting = fit.rows(rows)

@@ -1,0 +1,281 @@
+"""A training loop that is rewritten to take its batches in pieces."""
+
+import re
+
+import pytest
+
+from tests.batches.helpers import HEADROOM, IMPORTS, SETUP, WEIGHTS, assert_same_results, diagnose, tidied
+
+LOADER = "loader = DataLoader(data, batch_size=4500)"
+
+# The cells, and what must be as without a limit besides the weights.
+LOOPS = {
+    "metrics, clipping and a scheduler": (
+        LOADER + "\nschedule = torch.optim.lr_scheduler.StepLR(opt, 1, 0.5)\ncriterion = nn.CrossEntropyLoss()",
+        """
+        running, correct, device = 0.0, 0, "cpu"
+        for inputs, labels in loader:
+            inputs, labels = inputs.to(device), labels.to(device)
+            outputs = net(inputs)  # logits
+            _, guesses = torch.max(outputs, 1)
+            loss = criterion(outputs, labels)
+            running += loss.item() * inputs.size(0)
+            opt.zero_grad()
+            loss.backward()
+            nn.utils.clip_grad_norm_(net.parameters(), 0.5)
+            opt.step()
+            schedule.step()
+            correct += (guesses == labels).sum().item()
+        """,
+        "[running, correct, outputs.sum().item()]",
+    ),
+    "a summed loss over shuffled indices, in a function": (
+        """
+        def fit(model, size=4500):
+            losses, order = [], torch.randperm(len(X), generator=torch.Generator().manual_seed(0))
+            for start in range(0, len(X), size):
+                index = order[start : start + size]
+                loss = F.cross_entropy(model(X[index]), Y[index], reduction="sum") / 1000
+                loss.backward()
+                opt.step()
+                opt.zero_grad()
+                losses.append(loss.item())
+            return losses
+        """,
+        "history = fit(net)",
+        "history",
+    ),
+    "dict batches, two losses and a GradScaler": (
+        """
+        class Tagger(nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.body = net
+
+            def forward(self, x, y):
+                return F.cross_entropy(self.body(x), y)
+
+        tagger, scaler = Tagger(), torch.amp.GradScaler("cpu")
+        collate = lambda rows: {"x": X[rows], "y": Y[rows]}
+        loader = DataLoader(range(len(X)), batch_size=4500, collate_fn=collate)
+        """,
+        """
+        %%time
+        log = []
+        for batch in loader:
+        \topt.zero_grad()
+        \twith torch.autocast("cpu", enabled=False):
+        \t\tfit = tagger(**batch)
+        \t\tloss = fit + 0.01 * net[0].weight.square().sum()
+        \tscaler.scale(loss).backward()
+        \tscaler.step(opt)
+        \tscaler.update()
+        \tlog += [fit.item(), loss.item()]
+        """,
+        "log",
+    ),
+    "a step in a method, with the labels moved late": (
+        """
+        class Learner:
+            def step(self, x, y):
+                n = len(x)
+                opt.zero_grad()
+                scores = net(x).view(n, -1)
+                y = y.to(scores.device)
+                loss = F.cross_entropy(scores, y, reduction="none").sum() / n
+                loss.backward()
+                opt.step()
+                return loss.item(), (scores.argmax(1) == y).float().mean().item()
+        """,
+        "log = [number for x, y in zip(X.split(4500), Y.split(4500)) for number in Learner().step(x, y)]",
+        "log",
+    ),
+    "one loop for both phases": (
+        LOADER + "\nloaders = {'train': loader, 'val': DataLoader(data, batch_size=2000)}",
+        """
+        totals = []
+        for phase in ["train", "val"]:
+            for inputs, labels in loaders[phase]:
+                opt.zero_grad()
+                with torch.set_grad_enabled(phase == "train"):
+                    outputs = net(inputs)
+                    _, guesses = torch.max(outputs, 1)
+                    loss = F.cross_entropy(outputs, labels)
+
+                    # only when training
+                    if phase == "train":
+                        loss.backward()
+                        opt.step()
+                totals += [loss.item(), (guesses == labels).sum().item()]
+        """,
+        "totals",
+    ),
+    "slices written in place, and semicolons": (
+        "SIZE = 4500",
+        """
+        for i in range(0, len(X), SIZE):
+            opt.zero_grad(); F.cross_entropy(net(X[i:i + SIZE]), Y[i:i + SIZE]).backward(); opt.step()
+        """,
+        "[SIZE]",
+    ),
+}
+
+
+@pytest.mark.parametrize("loop", LOOPS)
+def test_pieces_train_as_the_whole_batch_does(notebook, plain, loop):
+    *cells, results = LOOPS[loop]
+    first, second = diagnose(notebook, *cells)["fixes"]
+    assert ("accumulate" in first["title"], first["effect"]) == (True, "same-results"), first["note"]
+    assert second["effect"] == "changes-meaning"
+    assert "optimizer steps" in second["note"]
+    assert_same_results(notebook, plain, cells, f"{WEIGHTS} + {results}")
+
+
+def step_with(loss, model="net"):
+    return f"""
+    for x, y in loader:
+        opt.zero_grad()
+        out = {model}(x)
+        loss = {loss}
+        loss.backward()
+        opt.step()
+    """
+
+
+def test_the_rewritten_loop_reads_as_if_written_by_hand(notebook):
+    loop = """
+    for x, y in loader:
+        out = net(x)
+
+        # größer als null
+        loss = F.cross_entropy(out,
+                               y)  # the usual
+        opt.zero_grad(); loss.backward(); opt.step()  # learn
+    """
+    diagnose(notebook, LOADER, loop)
+    notebook.fix()
+    assert re.sub(r"= \d{3,}", "= N", notebook.sources[-1]).splitlines() == [
+        "micro_batch_size = N",
+        "for x, y in loader:",
+        "    opt.zero_grad()",
+        "    loss = 0",
+        "    for start in range(0, len(x), micro_batch_size):",
+        "        part = slice(start, start + micro_batch_size)",
+        "        out = net(x[part])",
+        "",
+        "        # größer als null",
+        "        loss_part = F.cross_entropy(out,",
+        "                               y[part])  # the usual",
+        "        share = len(x[part]) / len(x)",
+        "        (loss_part * share).backward()",
+        "        loss += loss_part.detach() * share",
+        "    opt.step()  # learn",
+    ]
+
+
+MEAN = "F.cross_entropy(out, y)"
+
+
+@pytest.mark.parametrize(
+    ("change", "loss", "place", "effect", "word"),
+    [
+        ("net.append(nn.BatchNorm1d(3))", MEAN, 0, "changes-numerics", "BatchNorm"),
+        ("net.append(nn.Dropout(0.5))", MEAN, 0, "changes-numerics", "Dropout"),
+        ("w = torch.tensor([1.0, 2, 3])", "F.cross_entropy(out, y, weight=w)", 0, "changes-meaning", "Class weights"),
+        ("Y[4000:4100] = -100", MEAN, 0, "changes-meaning", "leaves out"),
+        ("Y[:9] = 1", "(out[:, 0] * (y > 0)).sum() / (y > 0).sum()", 0, "changes-meaning", "leaves out"),
+        ("", "F.mse_loss(out[:, 0], y.float()).sqrt()", 1, "changes-meaning", "could not be shown"),
+        ("", "F.cross_entropy(out - out.mean(0), y)", 1, "changes-meaning", "could not be shown"),
+        ("", "F.cross_entropy(out @ out.T, torch.arange(len(out)))", 1, "changes-meaning", "with each other"),
+    ],
+)
+def test_where_pieces_cannot_equal_the_whole_the_fix_says_why(notebook, change, loss, place, effect, word):
+    fix = diagnose(notebook, f"{change}\n{LOADER}", step_with(loss))["fixes"][place]
+    assert ("accumulate" in fix["title"], fix["effect"]) == (True, effect)
+    assert word in fix["note"]
+
+
+def test_state_that_carries_over_between_batches_is_not_split(notebook):
+    loop = """
+    state = torch.zeros(3)
+    for x, y in loader:
+        opt.zero_grad()
+        out = net(x) + state
+        state = out.mean(0).detach()
+        F.cross_entropy(out, y).backward()
+        opt.step()
+    """
+    assert [fix["title"].split()[0] for fix in diagnose(notebook, LOADER, loop)["fixes"]] == ["Lower"]
+
+
+def test_a_second_failure_lowers_the_pieces_and_nests_no_loop(notebook, plain):
+    cells = (LOADER, step_with(MEAN))
+    diagnose(notebook, *cells)
+    notebook.limit(5)  # the failed step still holds its share
+    assert notebook.kernel.run("%nbmem fix").error
+    fix = notebook.record("last_incident")["findings"][0]["fixes"][0]
+    assert fix["title"].startswith("Lower `micro_batch_size`")
+    assert fix["effect"] == "same-results"
+    assert_same_results(notebook, plain, cells, WEIGHTS, run_all=False)
+    assert notebook.sources[-1].count("for ") == 2
+
+
+def test_the_probe_leaves_no_trace(notebook, plain):
+    model = """
+    calls, LOADER = [], DataLoader(data, batch_size=4500)
+
+    class Noisy(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.first, self.norm, self.body, self.seen = nn.Dropout(), nn.BatchNorm1d(6), net, 0
+
+        def forward(self, x):
+            self.seen += 1
+            calls.append(len(x))
+            print("forward")
+            return self.body(self.norm(self.first(x.mul_(2))))
+
+    noisy, loader = Noisy(), LOADER
+    """
+    state = (
+        "[noisy.seen, calls, noisy.training, torch.get_rng_state().tolist(), x[:5].tolist(),"
+        " [buffer.tolist() for buffer in noisy.buffers()], [weight.grad is None for weight in noisy.parameters()]]"
+    )
+    cells = (model, step_with(MEAN, "noisy"))
+    assert "needs about" in diagnose(notebook, *cells)["summary"]
+    plain.ok(IMPORTS, SETUP, tidied(cells)[0])
+    plain.limit(HEADROOM)
+    assert plain.run(tidied(cells)[1]).error
+    assert notebook.value(state) == plain.value(state)
+
+
+def test_when_one_row_does_not_fit_checkpointing_and_autocast_come_next(notebook):
+    model = """
+    net = nn.Sequential(nn.Linear(6, 64), *[nn.Tanh() for _ in range(24)], nn.Linear(64, 3))
+    opt = torch.optim.SGD(net.parameters(), lr=0.01)
+    loader = DataLoader(TensorDataset(torch.randn(2, 24_000, 6), Y[:2]), batch_size=2)
+    """
+    fix = diagnose(notebook, model, step_with("F.cross_entropy(out.mean(1), y)"))["fixes"][0]
+    assert "pieces of 1 " in fix["title"]
+    assert notebook.kernel.run("%nbmem fix").error
+    checkpointing, autocast = notebook.record("last_incident")["findings"][0]["fixes"]
+    assert (checkpointing["effect"], autocast["effect"]) == ("same-results", "changes-numerics")
+    assert "longer" in checkpointing["note"]
+    assert 'with torch.autocast("cpu", dtype=torch.bfloat16):' in autocast["resume"]
+    notebook.fix()
+    assert "checkpoint_sequential(net, 5, x[part], use_reentrant=False)" in notebook.sources[-1]
+
+
+@pytest.mark.gpu
+def test_on_a_gpu_one_rerun_is_enough_and_the_peak_counter_stays(kernel):
+    setup = """
+    torch.cuda.set_per_process_memory_fraction(2**30 / torch.cuda.get_device_properties(0).total_memory)
+    net.cuda()
+    loader = DataLoader(TensorDataset(X.repeat(9, 1).cuda(), Y.repeat(9).cuda()), batch_size=40_000)
+    """
+    kernel.ok(IMPORTS, SETUP, setup)
+    fix = kernel.fail(step_with(MEAN))["findings"][0]["fixes"][0]
+    assert fix["effect"] == "same-results"
+    assert kernel.value("torch.cuda.max_memory_allocated()") >= 40_000 * 4096 * 4
+    kernel.ok("%nbmem fix")
+    assert kernel.value("micro_batch_size") >= 0.7 * 2**30 / (3 * 4096 * 4)
