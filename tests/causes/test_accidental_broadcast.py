@@ -104,3 +104,16 @@ def test_pairs_on_purpose_are_no_accident(notebook, cell):
 def test_a_square_matrix_with_no_name_is_no_column(notebook):
     setup = "means = np.ones(3000)\ndef kernel(): return np.ones((3000, 3000), dtype=np.float32)"
     assert CAUSE not in causes(notebook, setup, "centred = kernel() - means", headroom=90)
+
+
+def test_a_size_that_cuda_has_rounded(notebook):
+    setup = """
+        x, y, net = torch.randn(300_000, 2), torch.randn(300_000), nn.Linear(2, 1)
+        class FullCard(torch.overrides.TorchFunctionMode):
+            def __torch_function__(self, function, types, args=(), kwargs=None):
+                if "sub" in function.__name__:
+                    raise torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 335.28 GiB.")
+                return function(*args, **(kwargs or {}))
+    """
+    found = first(notebook, CAUSE, setup, "with FullCard():\n    mse = ((net(x) - y) ** 2).mean()")
+    assert "`net(x)` is (300000, 1)" in found["summary"]

@@ -1,5 +1,6 @@
 import pytest
 
+from nbmem.diagnose.joins import Join
 from tests.causes.arrays import causes, findings, first
 
 CAUSE = "join-explosion"
@@ -50,3 +51,12 @@ def test_long_tables_are_sampled_with_little_memory(notebook):
 def test_a_large_join_on_a_unique_key(notebook):
     setup = "wide = pd.DataFrame(np.ones((100_000, 100))).assign(id=np.arange(100_000)[::-1])"
     assert CAUSE not in causes(notebook, setup, "wide[['id']].sort_values('id').merge(wide, on='id')", headroom=30)
+
+
+@pytest.mark.parametrize("how", ["inner", "left", "full"])
+def test_the_count_agrees_with_polars(how):
+    pytest.importorskip("numpy")
+    polars = pytest.importorskip("polars")
+    left, right = polars.DataFrame({"k": ["a", "a", "b", None]}), polars.DataFrame({"k": ["a", "a", "a", "c", None]})
+    size = Join((left, right), ("k",), ([left["k"]], [right["k"]]), how).size()
+    assert (size.rows, size.worst) == (len(left.join(right, on="k", how=how)), (2, 3))

@@ -62,7 +62,7 @@ def test_a_conversion_inside_a_library(notebook):
 
 
 def test_joining_pieces(notebook):
-    found = first(notebook, CAUSE, "parts = [np.ones(500_000) for _ in range(15)]", "whole = np.stack(parts)", 20)
+    found = first(notebook, CAUSE, "parts = [np.ones(500_000, int) for _ in range(15)]", "whole = np.stack(parts)", 20)
     assert found["culprits"] == ["parts"]
 
 

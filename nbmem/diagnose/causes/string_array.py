@@ -21,7 +21,7 @@ from nbmem.diagnose.evidence import Evidence
 from nbmem.diagnose.feeds import failing_feed
 from nbmem.diagnose.lineage import failing_steps, label
 from nbmem.diagnose.recognise import itemsize
-from nbmem.diagnose.request import blame, is_request
+from nbmem.diagnose.request import blame, is_last_straw, is_request
 from nbmem.diagnose.sequences import as_sequence, items_behind
 from nbmem.holders.passive import is_a
 from nbmem.records import Advice, Finding, Fix, Strength
@@ -53,7 +53,8 @@ def collect(live: Live) -> Texts | None:
     evidence = live.evidence
     if feed := failing_feed(evidence):
         texts = _survey(feed.name, live.resolve("subfeed_val", feed.frame))
-        return texts if texts and texts.are_digits else None
+        is_large = not is_last_straw(evidence, evidence.failure.requested or 0)
+        return texts if texts and texts.are_digits and is_large else None
     if not _is_text(evidence.failure.dtype) and not (evidence.stop and evidence.failure.dtype is None):
         return None
     return next(filter(None, (_survey(name, obj) for name, obj in _sources(live))), None)
@@ -96,8 +97,8 @@ def _unparsed(evidence: Evidence, texts: Texts, count: int, size: int) -> Findin
         summary,
         culprits=(texts.name,),
         advice=tuple(advice),
-        strength=blame(evidence, size) if is_wider or feed else Strength.POSSIBLE,
-        bytes=size,
+        strength=Strength.CERTAIN if feed else blame(evidence, size) if is_wider else Strength.POSSIBLE,
+        bytes=size + count * _POINTER,  # the lists of digits are part of the cost
         explains_size=is_wider and feed is None,
     )
 
