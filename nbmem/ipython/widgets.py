@@ -127,7 +127,8 @@ def _fix_with_buttons(incident: Incident, number: int, apply: Callable[[int, Cal
     style = "primary" if number == 1 and fix.automatic else ""
     go = button("Apply and re-run", lambda: apply(number, warn), warn, style=style)
     show = button(title, toggle_preview, warn)
-    return column([text(fix_row(number, fix, preview=False)), row([go, show], "buttons under-row"), warning, preview])
+    top = row([text(fix_row(number, fix, preview=False)), row([go, show], "buttons under-row")], "fix")
+    return column([top, warning, preview])
 
 
 def outcome_card(body: Piece, finished: bool, undo: Callable[[], None]) -> Widget:

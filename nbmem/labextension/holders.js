@@ -51,9 +51,10 @@ export class HolderList {
     return button('action', key, { 'aria-label': label, 'aria-disabled': isBusy && 'true', onclick: () => isBusy || act() }, action.label);
   }
 
-  /** Cancel inherits the focus, so that pressing Enter twice deletes nothing. */
+  /** Neither a double click nor Enter twice deletes anything: Cancel inherits the focus. */
   #drawQuestion(memory, action, owner) {
     const key = keyOf(action, owner);
+    const confirm = event => event.detail < 2 && this.#act(memory, action);
     const onkeydown = event => event.key === 'Escape' && this.#ask(null);
     return element(
       'div',
@@ -62,7 +63,7 @@ export class HolderList {
       div(
         'actions',
         button('action', key, { onclick: () => this.#ask(null) }, 'Cancel'),
-        button('action danger', `confirm ${key}`, { onclick: () => this.#act(memory, action) }, action.label),
+        button('action danger', `confirm ${key}`, { onclick: confirm }, action.label),
       ),
     );
   }
