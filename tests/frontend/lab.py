@@ -103,8 +103,8 @@ class Lab:
         self.script("cell(argument[0]).model.sharedModel.setSource(argument[1])", [id, source])
 
     def cell(self, id):
-        index = self.script("return notebook.content.widgets.indexOf(cell(argument))", id)
-        return self.page.locator(".jp-NotebookPanel:visible .jp-Cell").nth(index)
+        notebook, index = self.script("return [notebook.id, notebook.content.widgets.indexOf(cell(argument))]", id)
+        return self.page.locator(f"[id='{notebook}'] .jp-Cell").nth(index)
 
     def shown(self, id, text):
         """What can be seen in a cell's output and has this text."""

@@ -36,6 +36,20 @@ def test_a_fix_lands_in_its_cell_resumes_there_and_is_undone(lab):
     assert lab.source("hog") == FIXED
 
 
+def test_a_fix_to_an_earlier_cell_lands_there(lab):
+    define = "def make():\n    return np.ones((50_000, 1000), dtype=np.float64)"
+    lab.open(
+        lab.write(NOTEBOOK | {"hog": define, "use": "%%memprofile\nruns += 1\ntable = make()\nprint('runs:', runs)"})
+    )
+    lab.run("load", "limit", "hog", "use")
+    lab.button("use", APPLY).click()
+    expect(lab.shown("use", "The change is now in In[3].")).to_be_visible()
+    expect(lab.shown("use", "runs: 1")).to_be_visible()
+    expect(lab.shown("use", "ran for")).to_have_count(1)
+    expect(lab.shown("use", "failed after")).to_have_count(0)
+    assert lab.source("hog") == define.replace("float64", "float32")
+
+
 def test_an_edited_or_deleted_cell_is_refused_and_a_moved_one_is_found(lab):
     fail(lab, why="%nbmem why")
     lab.set_source("hog", HOG + "\n# mine")
