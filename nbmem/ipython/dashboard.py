@@ -14,7 +14,7 @@ from nbmem.views.accounts import account_view
 from nbmem.views.blocks import paragraph, remark
 from nbmem.views.history import history_view
 from nbmem.views.holders import holder_line
-from nbmem.views.markup import Piece, block, words
+from nbmem.views.markup import Piece, block, sentence, words
 from nbmem.views.profiles import profile_top
 from nbmem.views.reports import report_view
 from nbmem.views.timeline import uses
@@ -100,7 +100,7 @@ class Dashboard:
         def ask(offer: Offer) -> None:
             # Cancel lands where Delete was, so that a double click deletes nothing.
             confirm = self._button(offer.label, partial(self._take_up, offer), "danger")
-            question = kit.text(paragraph(offer.question, "warning"))
+            question = kit.text(block("warning", sentence(offer.question)))
             kit.replace_children(line, [question, confirm, self._button("Cancel", offer_all)])
 
         offer_all()

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from nbmem.records import Holder, Holders
 from nbmem.units import format_bytes, format_shape, plural
 from nbmem.views import colours
-from nbmem.views.bars import metered, parts_bar
+from nbmem.views.bars import metered, parts_bar, visible
 from nbmem.views.blocks import Column, Row, mark, notes, remark, table
 from nbmem.views.markup import NOTHING, Piece, inline, span, stack, words
 from nbmem.views.wording import format_estimate, place_title
@@ -88,7 +88,7 @@ def _hidden(holder: Holder) -> Piece:
 def holder_description(holder: Holder) -> str:
     shape = "" if holder.shape is None else format_shape(holder.shape)
     what = " ".join(filter(None, [holder.type, shape, holder.dtype]))
-    parts = [part for part in holder.parts if part.bytes]
+    parts = visible(holder.parts)
     # A lone part is the whole, and its size has been said.
     shares = ", ".join(f"{part.label} {format_bytes(part.bytes)}" if parts[1:] else part.label for part in parts)
     return ": ".join(filter(None, [what, shares]))
