@@ -4,7 +4,7 @@ import argparse
 import keyword
 import shlex
 from functools import cache
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from IPython.core.error import UsageError
 
@@ -29,6 +29,10 @@ class HelpWanted(Exception):
 
 
 class _Parser(argparse.ArgumentParser):
+    def __init__(self, **options: Any) -> None:
+        super().__init__(allow_abbrev=False, **options)
+        self.color = False  # Python 3.14 would put escape codes into the usage line
+
     def error(self, message: str) -> NoReturn:
         usage = " ".join(self.format_usage().split()[1:]).replace(" [-h]", "")
         hint = f"`{self.prog} --help`" if self.prog == "%nbmem" else f"`{usage}`"
@@ -91,7 +95,7 @@ def _count(text: str) -> int:
 @cache
 def _profile_parser() -> _Parser:
     description = "Show the cell's host and GPU memory while it runs, and then its peaks by line."
-    parser = _Parser(prog="%%memprofile", description=description, allow_abbrev=False)
+    parser = _Parser(prog="%%memprofile", description=description)
     parser.add_argument("-o", dest="output", metavar="NAME", type=_variable, help="store the profile in this variable")
     parser.add_argument("-q", dest="quiet", action="store_true", help="show no profile")
     parser.add_argument("--fix", action="store_true", help="if memory runs out, apply fixes that keep the results")
@@ -101,12 +105,9 @@ def _profile_parser() -> _Parser:
 @cache
 def _command_parser() -> _Parser:
     description = "With no command: host and GPU memory against the real limits. Options are under `%config NbMem`."
-    parser = _Parser(prog="%nbmem", description=description, allow_abbrev=False)
+    parser = _Parser(prog="%nbmem", description=description)
     group = parser.add_subparsers(dest="command", metavar="COMMAND", prog="%nbmem")
-    commands = {
-        name: group.add_parser(name, help=text, description=text, allow_abbrev=False)
-        for name, text in _COMMANDS.items()
-    }
+    commands = {name: group.add_parser(name, help=text, description=text) for name, text in _COMMANDS.items()}
     commands["top"].add_argument("count", metavar="N", nargs="?", type=_count, default=10, help="rows for each place")
     commands["fix"].add_argument("number", metavar="N", nargs="?", type=_count, help="its number on the card")
     commands["fix"].add_argument("--dry-run", action="store_true", help="show the change, and apply nothing")

@@ -25,7 +25,7 @@ def test_a_profiled_cell_is_still_a_cell(notebook, body, shown, hidden):
 def test_a_profiled_error_keeps_its_status_line_number_and_locals(notebook):
     assert notebook.run(MAGIC + "def f(secret):\n    1 / 0\nf(7)").error.startswith("ZeroDivisionError")
     entry = "list(__import__('traceback').walk_tb(__import__('sys').last_traceback))[-1]"
-    assert notebook.value(f"[{entry}[1], {entry}[0].f_locals]") == [3, {"secret": 7}]
+    assert notebook.value(f"[{entry}[1], dict({entry}[0].f_locals)]") == [3, {"secret": 7}]
     assert notebook.record("last_profile")["failed"]
 
 

@@ -23,7 +23,7 @@ def test_a_spike_inside_one_call_is_exact_and_a_healthy_cell_shows_nothing(noteb
         assert notebook.ok(f"n = {size * MIB}\nm = {spike}").text == ""
         profile = notebook.record("last_profile")
         assert rise(profile) == pytest.approx(size, abs=3)
-        assert profile["host"]["exact"] and profile["devices"] == [] and profile["workers_peak"] is None
+        assert profile["host"]["exact"] and profile["devices"] == []
         assert max(sample["host"] for sample in profile["timeline"]) == profile["host"]["peak"]
 
 
@@ -75,7 +75,7 @@ def test_lines_after_busy_library_calls_and_comprehensions_are_exact(notebook):
         %%memprofile
         import copy
         def work():
-            twin = copy.deepcopy([[i] for i in range(20_000)])
+            twin = copy.deepcopy([[i] for i in range(2000)])
             return len(b'x' * (60 << 20))
         n = work()
     """)

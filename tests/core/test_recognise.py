@@ -56,7 +56,8 @@ def test_torchs_figures_are_read_from_old_and_new_wordings():
         f"import asyncio\nawait asyncio.sleep(0)\n{OOM}",
         f"open('job.py', 'w').write('import numpy as np\\n{OOM}')\n%run job.py",
         f"from concurrent.futures import ProcessPoolExecutor\ndef job():\n    {OOM}\n"
-        "with ProcessPoolExecutor(1) as pool:\n    pool.submit(job).result()",
+        "with ProcessPoolExecutor(1, __import__('multiprocessing').get_context('fork')) as pool:\n"
+        "    pool.submit(job).result()",
     ],
 )
 def test_the_failure_and_its_line_are_found_beneath_wrappers(notebook, cell):
@@ -85,7 +86,7 @@ def test_a_group_is_searched(notebook):
         'raise RuntimeError("can\'t start new thread")',
         f"try:\n    {OOM}\nexcept MemoryError:\n    misspelt()",
         "import os\nfrom concurrent.futures import ProcessPoolExecutor\n"
-        "ProcessPoolExecutor(1).submit(os._exit, 3).result()",
+        "ProcessPoolExecutor(1, __import__('multiprocessing').get_context('fork')).submit(os._exit, 3).result()",
     ],
 )
 def test_a_look_alike_gets_no_card(notebook, cell):
