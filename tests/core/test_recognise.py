@@ -106,5 +106,5 @@ def test_an_ambiguous_text_counts_when_memory_is_short(notebook):
 
 def test_small_objects_that_leave_no_memory_still_get_a_traceback_and_a_card(notebook):
     notebook.limit(60)
-    reply = notebook.run("chain = None\nwhile True:\n    chain = [chain]")
+    reply = notebook.run("kept, size = [], 400\nwhile True:\n    kept.append(b'x' * size)")
     assert reply.of_type("error") and "Out of host memory" in reply.text
