@@ -4,7 +4,7 @@ import re
 import sys
 from collections.abc import Awaitable, Callable, Coroutine, Iterator
 from contextlib import contextmanager
-from types import FrameType
+from types import CodeType, FrameType
 from typing import Any, TypeVar
 
 from IPython.core.interactiveshell import ExecutionResult, InteractiveShell
@@ -164,7 +164,16 @@ class Shell:
                 make_room()
             show(*arguments, **options)
 
-        return self._wrap_showtraceback(showtraceback)
+        return self._wrap("showtraceback", showtraceback)
+
+    def before_each_statement(self, note: Callable[[str], None]) -> Callable[[], None]:
+        """Call `note` with the file name of each top-level statement that is about to run. Returns the way to stop."""
+
+        def run_code(run: Callable[..., Any], code: CodeType, *arguments: Any, **options: Any) -> Any:
+            note(code.co_filename)
+            return run(code, *arguments, **options)  # a coroutine, so this frame is gone before the statement runs
+
+        return self._wrap("run_code", run_code)
 
     def awaits(self, source: str) -> bool:
         return bool(self.ipython.should_run_async(source, transformed_cell=self.ipython.transform_cell(source)))
@@ -227,30 +236,27 @@ class Shell:
             else:
                 show(*arguments, **options)
 
-        unwrap = self._wrap_showtraceback(showtraceback)
+        unwrap = self._wrap("showtraceback", showtraceback)
         try:
             yield withheld
         finally:
             unwrap()
 
-    def _wrap_showtraceback(self, wrapper: Callable[..., None]) -> Callable[[], None]:
-        """Other extensions replace this method too, so if one has wrapped ours since, ours stays and only passes on."""
-        own, show, active = vars(self.ipython), self.ipython.showtraceback, [wrapper]
-        before = own.get("showtraceback")
+    def _wrap(self, name: str, wrapper: Callable[..., Any]) -> Callable[[], None]:
+        """Other extensions replace these methods too, so if one has wrapped ours since, ours stays and passes on."""
+        own, method, active = vars(self.ipython), getattr(self.ipython, name), [wrapper]
+        before = own.get(name)
 
-        def showtraceback(*arguments: Any, **options: Any) -> None:
-            if active:
-                active[0](show, *arguments, **options)
-            else:
-                show(*arguments, **options)
+        def wrapped(*arguments: Any, **options: Any) -> Any:
+            return active[0](method, *arguments, **options) if active else method(*arguments, **options)
 
         def unwrap() -> None:
             active.clear()
-            if own.get("showtraceback") is showtraceback:
-                del own["showtraceback"]
-                own.update({"showtraceback": before} if before else {})
+            if own.get(name) is wrapped:
+                del own[name]
+                own.update({name: before} if before else {})
 
-        own["showtraceback"] = showtraceback
+        own[name] = wrapped
         return unwrap
 
 

@@ -67,6 +67,7 @@ def capture(error: BaseException, run: Circumstances, shell: Shell, notebook: No
     account = take_account(probes, holders)
     failure = _placed(found.failure, account)
     variables = shell.variables()
+    own_module = next((one for one in frames if one.cell == run.profile.cell and one.function == "<module>"), None)
     evidence = Evidence(
         failure=failure,
         cell=run.profile.cell,
@@ -78,7 +79,7 @@ def capture(error: BaseException, run: Circumstances, shell: Shell, notebook: No
         profile=run.profile,
         grad_enabled=_grad_enabled(pairs),
         at_start=run.marks.values,
-        drew_random_numbers=run.marks.drew_random_numbers(),
+        drift=run.marks.drift(own_module.filename if own_module else None),
         earlier_error=run.earlier_error,
         stop=run.stop,
     )

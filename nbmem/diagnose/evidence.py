@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any, TypeVar
 
 from nbmem.diagnose.recognise import Failure
+from nbmem.diagnose.snapshot import Drift
 from nbmem.guard import Stop, margin
 from nbmem.records import Account, Cell, DeviceAccount, Holders, Profile, Value
 from nbmem.source.names import Site
@@ -79,7 +80,7 @@ class Evidence:
     grad_enabled: bool | None = None  # at the failing line; None without torch
     optimizer_steps: int = 0  # that the failed top-level statement made
     at_start: Mapping[str, int | float] = field(default_factory=dict)  # "seen", "len(preds)" as the cell began
-    drew_random_numbers: bool = False
+    drift: Drift = field(default_factory=Drift)
     earlier_error: EarlierError | None = None
     stop: Stop | None = None
     facts: Mapping[str, Any] = field(default_factory=dict)  # what each cause's `collect` found, by its id
@@ -129,7 +130,7 @@ class Evidence:
     @property
     def room(self) -> int | None:
         """What the failed statement will have to work in when it runs again, with its frames released."""
-        in_frames = sum(holder.bytes for holder in self.held if holder.origins == ("frame",))
+        in_frames = self.held.in_frames()
         if self.failure.resource == "gpu":
             return (
                 None

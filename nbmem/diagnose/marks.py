@@ -1,64 +1,65 @@
 """Cheap notes taken as a cell starts and runs, from which a failed statement's progress can be told and undone."""
 
 import sys
-from collections import Counter, defaultdict, deque
+from collections import Counter
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from types import FrameType, FunctionType
-from typing import Any
 
+from nbmem.diagnose.snapshot import Drift, Snapshot
 from nbmem.source.names import words
 from nbmem.tracebacks import function_name
 
 OPEN_FIGURES = "len(plt.get_fignums())"  # its key among the values
 
 _SOURCE_READ = 20_000
-_SMALL_DICT = 32
-_CONTAINERS = frozenset(map(id, (list, dict, set, deque, Counter, defaultdict)))
-# The module that has the global generator, and its functions to get and set the state.
-_GENERATORS = {
-    "random": ("getstate", "setstate"),
-    "numpy.random": ("get_state", "set_state"),
-    "torch.random": ("get_rng_state", "set_rng_state"),
-}
+_MOST_STATEMENTS = 200
 
 
 class Marks:
-    """The cell's numbers, the lengths of its containers, and the state of the random generators."""
+    """Snapshots of what a cell names, from its start and from the start of its latest top-level statement."""
 
     def __init__(self, source: str, namespace: Mapping[str, object]) -> None:
-        self.values: dict[str, int | float] = {}
-        names = words(source[:_SOURCE_READ])
-        for function in [namespace.get(name) for name in names]:
-            if type(function) is FunctionType and function.__globals__ is namespace:
-                names.update(function.__code__.co_names)
-        for name in names:
-            value = namespace.get(name)
-            self._note(name, value)
-            if type(value) is dict and len(value) <= _SMALL_DICT:
-                for key, item in list(value.items()):
-                    if type(key) is str:
-                        self._note(f"{name}[{key!r}]", item)
+        self._namespace = namespace
+        self._names = _with_globals_of_functions(words(source[:_SOURCE_READ]), namespace)
+        self._at_start = self._latest = Snapshot(self._names, namespace)
+        self._statement_file = ""
+        self._statements = 0
         self.figures = _figure_names()
-        if self.figures:
-            self.values[OPEN_FIGURES] = len(self.figures)
-        self._random = _random_states()
 
-    def _note(self, path: str, value: Any) -> None:
-        if type(value) is int or type(value) is float:
-            self.values[path] = value
-        elif id(type(value)) in _CONTAINERS:
-            self.values[f"len({path})"] = len(value)
+    @property
+    def values(self) -> dict[str, int | float]:
+        """The numbers and lengths as the cell began: `seen`, `len(preds)`."""
+        notes = self._at_start.notes.values()
+        values = {f"len({note.path})" if note.is_length else note.path: note.number for note in notes}
+        return values | ({OPEN_FIGURES: len(self.figures)} if self.figures else {})
 
-    def drew_random_numbers(self) -> bool:
-        return any(
-            _fingerprint(state) != _fingerprint(self._random.get(name, state))
-            for name, state in _random_states().items()
-        )
+    def statement_started(self, filename: str) -> None:
+        self._statements += 1
+        self._statement_file = ""
+        if self._statements <= _MOST_STATEMENTS:
+            if self._statements > 1:
+                self._latest = Snapshot(self._names, self._namespace)
+            self._statement_file = filename
+
+    def drift(self, failed_file: str | None) -> Drift:
+        """What has changed since the failed statement began or, as under %%time, since its cell did."""
+        exact = failed_file == self._statement_file
+        if not exact:
+            self._latest = self._at_start
+        return self._latest.drift(self._namespace, exact=exact)
 
     def restore_random_states(self) -> None:
-        for module, state in self._random.items():
-            getattr(sys.modules[module], _GENERATORS[module][1])(state)
+        self._latest.restore_random_states(self._namespace)
+
+
+def _with_globals_of_functions(names: set[str], namespace: Mapping[str, object]) -> set[str]:
+    pending = list(names)
+    while pending:
+        function = namespace.get(pending.pop())
+        if type(function) is FunctionType and function.__globals__ is namespace:
+            pending.extend(further := set(function.__code__.co_names) - names)
+            names |= further
+    return names
 
 
 def _figure_names() -> frozenset[str]:
@@ -67,21 +68,6 @@ def _figure_names() -> frozenset[str]:
     from nbmem.holders.libraries.matplotlib import open_figures  # not at load, as it brings the whole scan along
 
     return frozenset(name for name, _ in open_figures())
-
-
-def _random_states() -> dict[str, Any]:
-    states = {}
-    for module, (get_state, _) in _GENERATORS.items():
-        if module in sys.modules:
-            with suppress(Exception):
-                states[module] = getattr(sys.modules[module], get_state)()
-    return states
-
-
-def _fingerprint(state: Any) -> object:
-    if isinstance(state, tuple):
-        return [part.tolist() if hasattr(part, "tolist") else part for part in state]
-    return state.tolist() if hasattr(state, "tolist") else repr(state)
 
 
 class StepCounter:

@@ -35,8 +35,8 @@ class Mender:
 
     def choose(self, number: int | None = None) -> Fix:
         """The fix with this number on the card, or the first, if it can still be applied."""
-        incident = self._open_case().incident
-        fixes = incident.fixes
+        case = self._open_case()
+        incident, fixes = case.incident, case.incident.fixes
         if not fixes:
             raise Refusal("There is no fix that nbmem can apply here; `%nbmem why` shows its advice.")
         if number is None and not fixes[0].automatic:
@@ -49,6 +49,10 @@ class Mender:
             latest = self._session.notebook.latest(cell)
             if latest is None or latest.source != cell.source:
                 raise Refusal(f"{cell.label} has changed since the failure; run the failed cell again.")
+        from nbmem.repair.conflicts import require_no_conflict
+
+        later = (cell for cell in self._session.notebook.cells if cell not in case.cells)
+        require_no_conflict(fix, incident.cell, later)
         return fix
 
     async def mend(self, fix: Fix, *, keep_going: bool = False) -> BaseException | None:

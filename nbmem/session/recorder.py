@@ -39,6 +39,7 @@ class Recorder:
         self._sampler = Sampler()
         self._steps = StepCounter()
         self._active: _Active | None = None
+        self._unhook_statements = shell.before_each_statement(self._statement_started)
 
     @property
     def cell(self) -> Cell | None:
@@ -91,11 +92,18 @@ class Recorder:
 
     def close(self) -> None:
         self.abandon()
+        self._unhook_statements()
         self._sampler.close()
         self._steps.close()
         self.guard.close()
 
+    def _statement_started(self, filename: str) -> None:
+        if (active := self._active) is not None:
+            with contained("Noting the start of a statement"):
+                self._steps.attach()
+                active.marks.statement_started(filename)
+
     def _sample(self, run: Run) -> None:
         run.sample()
-        self._steps.attach()  # the cell may have imported torch
+        self._steps.attach()  # the statement itself may have imported torch
         self._listener.run_progressed(run.snapshot)

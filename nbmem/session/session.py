@@ -33,6 +33,7 @@ class Case:
 
     incident: Incident
     marks: Marks
+    cells: frozenset[Cell]  # those that had run by then
     closed_because: str = ""
 
 
@@ -142,7 +143,7 @@ class Session:
         self.frames.note_memory_error(error)
         holds_memory = self.frames.releases and any("frame" in row.origins for row in live.evidence.holders)
         self.incident = incident = explain(collect_facts(live), (_FRAMES_NOTE,) if holds_memory else ())
-        self.case = Case(incident, marks)
+        self.case = Case(incident, marks, frozenset(self.notebook.cells))
         self.queue(partial(self.listener.incident_found, incident))
         return incident
 

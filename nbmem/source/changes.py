@@ -2,6 +2,7 @@
 
 import ast
 from collections.abc import Container, Iterable, Iterator
+from itertools import chain
 from typing import Literal, NamedTuple
 
 from nbmem.source.names import last_name, root_name
@@ -15,6 +16,7 @@ _GROWING = frozenset({"append", "extend"})
 _ALTERING = frozenset(
     {"add", "appendleft", "insert", "pop", "popleft", "popitem", "put", "remove", "update", "write", "writelines"}
     | {"writerow", "writerows", "add_", "sub_", "mul_", "div_", "addcmul_", "index_add_", "scatter_add_", "partial_fit"}
+    | {"lerp_", "addcdiv_", "reverse", "rotate", "extendleft", "subtract", "read", "readline", "readlines"}
 )
 _REPEATABLE = frozenset(
     {"to", "cuda", "cpu", "float", "half", "double", "long", "eval", "train", "contiguous", "detach"}
@@ -43,10 +45,16 @@ def touches(node: ast.AST) -> Iterator[Touch]:
             yield from _change("alter", target)
         case ast.For(target, iterable, body, orelse) | ast.AsyncFor(target, iterable, body, orelse):
             yield from _all([iterable, target, *body, *orelse])
-        case ast.Call(ast.Attribute(owner, method)):
+        case ast.If(test, body, orelse):
+            yield from touches(test)
+            # What one branch binds is not fresh if the other builds on it, as with a count of epochs without progress.
+            other = list(_all(orelse))
+            found_there = {touch.name for touch in other if touch.how == "alter"} - fresh_names(other)
+            yield from (Touch("read", touch.name, touch.target) for touch in other if touch.name in found_there)
+            yield from chain(_all(body), other)
+        case ast.Call():
             yield from _all(ast.iter_child_nodes(node))
-            if method in _GROWING or method in _ALTERING or any(given.arg == "inplace" for given in node.keywords):
-                yield from _change("grow" if method in _GROWING else "alter", owner)
+            yield from _changes_by_call(node)
         case _ if isinstance(node, Comprehension):
             own = {root_name(name) for generator in node.generators for name in ast.walk(generator.target)}
             yield from (touch for touch in _all(ast.iter_child_nodes(node)) if touch.name not in own)
@@ -59,7 +67,14 @@ def carried(node: ast.stmt, skipped: Container[ast.AST] = ()) -> list[Touch]:
     everything = _all(node.body) if isinstance(node, Function) else touches(node)
     found = [touch for touch in everything if touch.target not in skipped]
     fresh = fresh_names(found)
-    return [touch for touch in found if touch.how != "read" and touch.name not in fresh]
+    changes = [touch for touch in found if touch.how != "read" and touch.name not in fresh]
+    return [touch._replace(how="alter") if _puts_back(touch, node) else touch for touch in changes]
+
+
+def _puts_back(touch: Touch, code: ast.stmt) -> bool:
+    """`row = rows[i]` and later `rows[i] = row / 2` build on the old value as `rows[i] /= 2` does."""
+    earlier = (node for node in ast.walk(code) if isinstance(node, ast.Assign) and node.lineno < touch.target.lineno)
+    return touch.how == "store" and _repeats(touch.target, earlier)
 
 
 def fresh_names(found: Iterable[Touch]) -> set[str]:
@@ -85,6 +100,21 @@ def _change(how: How, target: ast.expr) -> Iterator[Touch]:
         yield Touch(how, name, target)
 
 
+def _changes_by_call(call: ast.Call) -> Iterator[Touch]:
+    options, method = {given.arg: given.value for given in call.keywords}, last_name(call)
+    for written in [*call.args[:1]] if method == "shuffle" else [options["out"]] if "out" in options else []:
+        yield from _change("alter" if method == "shuffle" or _repeats(written, call.args) else "store", written)
+    if isinstance(call.func, ast.Attribute) and (method in _GROWING | _ALTERING or "inplace" in options):
+        yield from _change("grow" if method in _GROWING else "alter", call.func.value)
+
+
+def _repeats(target: ast.expr, nodes: Iterable[ast.AST]) -> bool:
+    """Whether the nodes read what the target names."""
+    text = ast.unparse(target)
+    inside = (inner for node in nodes for inner in ast.walk(node) if isinstance(inner, type(target)))
+    return any(isinstance(getattr(inner, "ctx", None), ast.Load) and ast.unparse(inner) == text for inner in inside)
+
+
 def _assignment(targets: list[ast.expr], value: ast.expr) -> Iterator[Touch]:
     yield from (reads := list(touches(value)))
     for target in targets:
@@ -95,13 +125,18 @@ def _assignment(targets: list[ast.expr], value: ast.expr) -> Iterator[Touch]:
             if _is_repeatable(one, source):
                 continue
             if isinstance(one, ast.Subscript | ast.Attribute):
-                whole = ast.unparse(one)
-                builds_on_it = any(touch.name == root_name(one) for touch in reads) and (
-                    isinstance(one, ast.Subscript) or whole in ast.unparse(source)
+                # Items under computed keys may overlap; a column or attribute with a name of its own does not.
+                may_overlap = isinstance(one, ast.Subscript) and not _is_text(one.slice)
+                builds_on_it = _repeats(one, [source]) or (
+                    may_overlap and any(touch.name == root_name(one) for touch in reads)
                 )
                 yield from _change("alter" if builds_on_it else "store", one)
             else:
                 yield from touches(one)
+
+
+def _is_text(node: ast.expr) -> bool:
+    return isinstance(node, ast.Constant) and isinstance(node.value, str)
 
 
 def _is_repeatable(target: ast.expr, value: ast.expr) -> bool:

@@ -141,3 +141,90 @@ def test_a_cell_that_cannot_mend_itself_shows_its_error_once(notebook, body, err
     reply = notebook.run("%%memprofile -q --fix\n" + body)
     assert error in reply.error and len(reply.of_type("error")) == 1
     assert "Finished" not in reply.text and notebook.ok("6 * 7").text == "42\n"
+
+
+METER = """class Meter:
+    def __init__(self):
+        self.total, self.history = 0, {"loss": []}
+    def record(self, value):
+        self.total += value
+        self.history["loss"].append(value)
+"""
+SUMS = """class Sums:
+    def __init__(self):
+        self.n, self.bins = 0, np.zeros(2)
+    def count(self, value):
+        self.n += 1
+        self.bins += value
+"""
+FAILS_AT_2 = f"\n    n = {BIG} if i == 2 else 0"
+
+
+@pytest.mark.parametrize(
+    ("earlier", "start", "step", "result", "expected"),
+    [
+        (METER + "m = Meter()\nm.record(9)", "", "m.record(i)", "[m.total, m.history['loss']]", [15, [9, 0, 1, 2, 3]]),
+        (SUMS, "s = Sums()", "s.count(i)", "[s.n, s.bins[0]]", [4, 6]),
+        ("def note(to, x):\n    to.append(x)", "log = []", "note(log, i)", "log", [0, 1, 2, 3]),
+        ("def warm():\n    log.append(9)", "log = []\nwarm()", "log.append(i)", "log", [9, 0, 1, 2, 3]),
+        ("", "log = []\nbook = {'a': log}", "log.append(i)", "book['a']", [0, 1, 2, 3]),
+        ("book = {'0': [9]}", "", "book.setdefault(str(i % 2), []).append(i)", "book", {"0": [9, 0, 2], "1": [1, 3]}),
+        ("from collections import Counter\nc = Counter('0')", "", "c[str(i % 2)] += 1", "c", {"0": 3, "1": 2}),
+        ("", "bad = 0", "if i > 8:\n        bad = 0\n    else:\n        bad += 1", "bad", 4),
+        ("text, sums = '', np.zeros(1)", "", "text += str(i); sums += i", "[text, sums[0]]", ["0123", 6]),
+    ],
+)
+def test_accumulators_of_any_kind_end_as_in_a_run_with_room(short, earlier, start, step, result, expected):
+    short.ok(earlier or "pass")
+    assert "again on top" not in first_fix(short.fail(f"{start}\nfor i in range(4):\n    {step}{FAILS_AT_2}"))["note"]
+    short.fix()
+    assert short.value(result) == expected
+
+
+COUNTER = "def make():\n    n = 0\n    def tick():\n        nonlocal n\n        n += 1\n    return tick\ntick = make()"
+
+
+@pytest.mark.parametrize(
+    ("earlier", "loop", "warning"),
+    [
+        ("rows = np.arange(4.0)\ndef halve(a):\n    a /= 2", "for i in range(4):\n    halve(rows)", "changed `rows`"),
+        (COUNTER, "for i in range(4):\n    tick()", "changed `tick`"),
+        ("rows = np.ones((4, 2))", "for i, row in enumerate(rows):\n    row /= 2", "changed `rows`"),
+        ("rows = np.arange(4.0)", "for i in range(4):\n    row = rows[i]\n    rows[i] = row / 2", "changed `rows`"),
+        ("pass", "for i in range(4):\n    with open('log.txt', 'a') as file:\n        print(i, file=file)", "appended"),
+    ],
+)
+def test_hidden_changes_that_cannot_be_taken_back_are_said(short, earlier, loop, warning):
+    short.ok(earlier)
+    assert warning in first_fix(short.fail(loop + FAILS_AT_2))["note"]
+
+
+def test_an_initialiser_does_not_wipe_what_an_earlier_run_of_the_cell_added(short):
+    short.ok("sums = np.zeros(1)")
+    short.kernel.run("for i in range(4):\n    sums += 1", "the-cell")
+    fix = first_fix(short.kernel.fail("for i in range(4):\n    sums += 1" + FAILS_AT_2, "the-cell"))
+    assert "changed `sums`" in fix["note"] and not any("np.zeros" in step for step in fix["steps"])
+
+
+@pytest.mark.parametrize("head", ["for i in range(4):", "for i in [3, 2]:"])
+def test_a_failure_in_the_first_pass_has_changed_nothing_after_it(short, head):
+    short.ok("data = np.arange(4.0)\ndef halve():\n    data[0] /= 2")
+    assert "again on top" not in first_fix(short.fail(f"{head}\n    n = {BIG}\n    data[i] /= 2\n    halve()"))["note"]
+
+
+def test_draws_are_repeated_after_other_draws_and_from_private_generators(short):
+    start = "np.random.seed(1)\nrng = np.random.default_rng(1)\nfirst = np.random.rand(), rng.random()\n"
+    short.ok(start + "expected = [np.random.rand(), rng.random()]")
+    short.fail(start + f"drawn = [np.random.rand(), rng.random(), {BIG}]")
+    short.fix()
+    assert short.value("drawn[:2] == expected")
+
+
+def test_a_fix_does_not_overwrite_work_done_since_the_failure(short):
+    short.fail("seen, log = 0, []\n" + LOOP)
+    short.ok("for i in range(2):\n    other = len(log)", "%nbmem fix --dry-run", "log = ['mine']")
+    assert "has changed `log` since the failure" in short.run("%nbmem fix").error
+    short.fail(f"n = {BIG}")
+    short.ok("n = np.ones(10).size")
+    assert "has changed `n`" in short.run("%nbmem fix").error
+    assert short.value("[log, n]") == [["mine"], 10]

@@ -20,17 +20,25 @@ def apply(bench: Workbench, code: str, cell: Cell, name: str) -> Undo:
     elif isinstance(old, FunctionType) and isinstance(new, FunctionType) and not (old.__closure__ or new.__closure__):
         changes = {part: getattr(new, part) for part in _FUNCTION_PARTS}
     else:
-        return lambda: namespace.update({name: old})  # a decorator stands between the name and the code
+        changes = {}  # a decorator stands between the name and the code
     before = {key: vars(old).get(key) if isinstance(old, type) else getattr(old, key) for key in changes}
 
     def set_all(values: dict[str, object]) -> None:
-        namespace[name] = old
         for key, value in values.items():
             if value is not None or key in _FUNCTION_PARTS:
                 setattr(old, key, value)
 
     set_all(dict(changes))
-    return lambda: set_all(before)
+    namespace[name] = fixed = old if changes else new
+
+    def undo() -> str | None:
+        set_all(before)
+        if namespace.get(name) is not fixed:
+            return f"`{name}` has been defined again since, and stays as it is."
+        namespace[name] = old
+        return None
+
+    return undo
 
 
 def _point_super_at(old: type, new: type) -> None:

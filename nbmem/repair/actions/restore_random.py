@@ -1,4 +1,4 @@
-"""Put the global generators of `random`, numpy and torch's CPU back as the failed cell found them."""
+"""Put the generators of `random`, numpy and torch's CPU back as the failed statement found them."""
 
 from nbmem.repair.workbench import Workbench
 

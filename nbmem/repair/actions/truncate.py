@@ -2,17 +2,20 @@
 
 from collections import deque
 from itertools import islice
+from typing import Any
 
 from nbmem.errors import Refusal
 from nbmem.holders.passive import resolve
 from nbmem.repair.workbench import Undo, Workbench, is_light
 
 
-def apply(bench: Workbench, target: str, length: int) -> Undo:
+def apply(bench: Workbench, target: str, length: int) -> Undo | None:
     container = resolve(target, bench.shell.namespace)
-    if not isinstance(container, list | deque | dict | set) or (length and isinstance(container, dict | set)):
+    if not isinstance(container, list | deque | dict | set) or len(container) < length:
         raise Refusal(f"`{target}` has changed since the failure; run the cell again.")
-    added = container.copy() if isinstance(container, dict | set) else list(islice(container, length, None))
+    if length and isinstance(container, set):
+        return None  # a set has no order to cut by, and takes the same items again without change
+    added: list[Any] = list(islice(container.items() if isinstance(container, dict) else container, length, None))
     kept = [added] if is_light(added) else []
     _cut(container, length)
 
@@ -21,16 +24,17 @@ def apply(bench: Workbench, target: str, length: int) -> Undo:
         if not kept or not isinstance(present, list | deque | dict | set):
             return f"What the failed run had added to `{target}` was too large to keep."
         _cut(present, length)
-        refill = present.update if isinstance(present, dict | set) else present.extend
-        refill(kept[0])
+        if isinstance(present, dict):
+            for key, value in kept[0]:  # a Counter's `update` would count the pairs
+                present[key] = value
+        else:
+            (present.update if isinstance(present, set) else present.extend)(kept[0])
         return None
 
     return undo
 
 
 def _cut(container: list[object] | deque[object] | dict[object, object] | set[object], length: int) -> None:
-    if isinstance(container, dict | set):
-        container.clear()
-        return
+    remove_last = container.popitem if isinstance(container, dict) else container.pop
     while len(container) > length:
-        container.pop()
+        remove_last()

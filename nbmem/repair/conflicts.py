@@ -1,0 +1,40 @@
+"""Whether the user has gone on working, since the failure, on what a fix would overwrite."""
+
+import ast
+from collections.abc import Iterable
+from dataclasses import replace
+
+from nbmem.errors import Refusal
+from nbmem.records import Cell, Fix
+from nbmem.source.changes import touches
+from nbmem.source.names import bound_names, walk_scope, words
+from nbmem.source.parsing import parse
+
+
+def require_no_conflict(fix: Fix, failed: Cell, later: Iterable[Cell]) -> None:
+    """Cells without ids cannot be matched to their changed copies, so the names that they set are compared."""
+    overwritten = _set_by(replace(failed, source=fix.resume))
+    for action in fix.actions:
+        given = action.arguments
+        overwritten.update(
+            given.get("binds", ()), words(given.get("name", "")), words(given.get("target", "").partition("[")[0])
+        )
+    for cell in later:
+        if shared := sorted(_set_by(cell) & overwritten):
+            raise Refusal(
+                f"{cell.label} has changed `{shared[0]}` since the failure, and the fix would overwrite that; "
+                "run the failed cell again."
+            )
+
+
+def _set_by(cell: Cell) -> set[str]:
+    """The names that a cell binds or changes, but for imports and loop variables, which are nobody's work."""
+    if (parsed := parse(cell)) is None:
+        return set()
+    nodes = [node for statement in parsed.tree.body for node in walk_scope(statement)]
+    passing = [
+        node.target if isinstance(node, ast.For) else node for node in nodes if isinstance(node, ast.For | ast.alias)
+    ]
+    changed = {touch.name for touch in touches(parsed.tree) if touch.how != "read"}
+    deleted = bound_names(*(node for node in nodes if isinstance(node, ast.Delete)))
+    return (bound_names(parsed.tree) | changed) - bound_names(*passing) - deleted - {"_"}

@@ -1,0 +1,81 @@
+"""Finishing a failed training loop. The cause is always the same: the frames of an earlier error."""
+
+import pytest
+
+SETUP = """import numpy as np, torch
+from torch import nn
+torch.manual_seed(0)
+x, y = torch.randn(16, 4), torch.randn(16, 1)
+def need(now):
+    return np.ones(150 << 20, 'u1').size if now else 0
+def careless():
+    held = np.ones(150 << 20, 'u1')
+    1 / 0"""
+TRAIN = """model = nn.Sequential(nn.Dropout(0.5), nn.Linear(4, 1))
+opt = torch.optim.SGD(model.parameters(), lr=0.1)
+schedule = torch.optim.lr_scheduler.StepLR(opt, 1)
+losses, best = [], float('inf')
+for step in range(4):
+    loss = (model(x) - y).square().mean()
+    loss.backward()
+    need(step == {failing})
+    opt.step()
+    schedule.step()
+    opt.zero_grad()
+    losses.append(loss.item())
+    best = min(best, losses[-1])"""
+
+
+def first_fix(notebook, setup, cell):
+    notebook.ok(setup)
+    notebook.run("careless()")
+    notebook.limit(80)
+    return notebook.finding(cell)["fixes"][0]
+
+
+def test_a_failure_before_the_first_step_ends_with_the_weights_of_a_run_with_room(notebook, plain):
+    cell, result = TRAIN.format(failing=0), "[losses, model[1].weight.tolist()]"
+    assert first_fix(notebook, SETUP, cell)["effect"] == "same-results"
+    notebook.fix()
+    plain.ok(SETUP, cell)
+    assert notebook.value(result) == plain.value(result)
+
+
+def test_steps_that_were_made_are_counted_and_undo_brings_back_their_losses(notebook):
+    fix = first_fix(notebook, SETUP, TRAIN.format(failing=2))
+    assert fix["effect"] == "changes-meaning" and "2 optimizer steps" in fix["note"] and "schedule" in fix["note"]
+    before = notebook.value("[losses, best]")
+    notebook.fix()
+    assert notebook.value("len(losses)") == 4
+    notebook.ok("%nbmem undo")
+    assert notebook.value("[losses, best]") == before
+
+
+@pytest.mark.parametrize(("failing", "effect"), [(0, "same-results"), (2, "changes-meaning")])
+def test_steps_made_by_hand_cannot_be_taken_back_either(notebook, failing, effect):
+    cell = f"""model = nn.Linear(4, 1)
+for step in range(4):
+    model.zero_grad()
+    (model(x) - y).square().mean().backward()
+    need(step == {failing})
+    for weight in model.parameters():
+        weight.data -= 0.1 * weight.grad"""
+    assert first_fix(notebook, SETUP, cell)["effect"] == effect
+
+
+TRAINER = """
+class Trainer:
+    def __init__(self):
+        self.model, self.history = nn.Linear(4, 1), []
+    def evaluate(self):
+        for i in range(4):
+            self.history.append(self.model(x[i]).item())
+            need(i == 2)"""
+
+
+def test_an_object_that_holds_a_model_is_not_made_again_to_empty_its_history(notebook):
+    fix = first_fix(notebook, SETUP + TRAINER, "trainer = Trainer()\ntrainer.evaluate()")
+    model = notebook.value("id(trainer.model)")
+    assert fix["effect"] == "same-results" and "Empty `trainer.history`" in fix["steps"]
+    notebook.fix()
+    assert notebook.value("[id(trainer.model), len(trainer.history)]") == [model, 4]
