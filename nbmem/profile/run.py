@@ -14,7 +14,7 @@ from nbmem.profile.lines import line_uses
 from nbmem.profile.peaks import Level, Peaks
 from nbmem.profile.timeline import Timeline
 from nbmem.profile.tracers import Tracer, start_tracer
-from nbmem.records import Cell, DeviceUse, HostUse, LineUse, Profile, Sample
+from nbmem.records import Cell, DeviceUse, HostUse, Limit, LineUse, Profile, Sample
 from nbmem.source.notebook import Notebook
 
 _WORKER_INTERVAL = 0.25
@@ -91,13 +91,12 @@ class Run:
 
     def _profile(self) -> Profile:
         host, workers = self._peaks.host, self._workers or 0
-        limit = self._probes.limits.tightest(workers)
-        ceiling = host.end + workers + limit.free
+        ceiling, limit_name = _ceiling(self._probes.limits.tightest(workers), host.end + workers)
         return Profile(
             cell=self.cell,
             started=self._started,
             seconds=time.perf_counter() - self._clock,
-            host=HostUse(host.start, host.end, host.peak, host.exact, ceiling, limit.name, self._peaks.mapped_growth),
+            host=HostUse(host.start, host.end, host.peak, host.exact, ceiling, limit_name, self._peaks.mapped_growth),
             workers_peak=self._workers_peak,
             devices=tuple(
                 DeviceUse(name, at.start, at.end, at.peak, at.exact, self._probes.devices.ceiling(name, at.end))
@@ -106,3 +105,11 @@ class Run:
             timeline=self._timeline.samples,
             notes=tuple(self._notes),
         )
+
+
+def _ceiling(limit: Limit, resident: int) -> tuple[int, str]:
+    """The resident size at which a limit is reached. Mapped files are resident too, yet count against none."""
+    ceiling = resident + limit.free
+    if ceiling > limit.total * 1.1:
+        return ceiling, f"{limit.name}, plus mapped files"
+    return min(ceiling, limit.total), limit.name

@@ -35,6 +35,13 @@ def test_without_the_kernels_counter_the_peak_is_sampled_and_says_so(notebook):
     assert rise(profile) == pytest.approx(100, abs=10)
 
 
+def test_the_limit_is_shown_as_it_was_set_unless_mapped_files_lift_it(notebook):
+    notebook.ok("%config NbMem.host_limit = '1GiB'")
+    assert "of 1.0 GiB (host_limit)" in notebook.ok("%%memprofile\nopen('big.bin', 'wb').truncate(1 << 28);").text
+    reply = notebook.ok("%%memprofile\nmapped = np.memmap('big.bin', mode='r')\nn = mapped[::4096].sum()")
+    assert "(host_limit, plus mapped files)" in reply.text
+
+
 def test_workers_count_once_beside_what_they_share(notebook):
     notebook.ok(
         "shared = np.ones(200 * 2**20, 'u1')",
