@@ -38,6 +38,12 @@ class Notebook:
             assert reply.error is None, f"{reply.error}\n{reply.text}"
         return reply
 
+    def guard(self, headroom_mib):
+        """Have the guard stop a cell that takes about this much more memory."""
+        held = self.value("(lambda memory: memory.rss - memory.shared)(__import__('psutil').Process().memory_info())")
+        limit = int((held + headroom_mib * 2**20) / 0.9)  # the guard keeps a tenth free
+        assert self.kernel.run(f"%config NbMem.host_limit = {limit}", silent=True).error is None
+
     def fail(self, source):
         """Run a cell that must run out of memory, and return its incident as a dict."""
         return self.kernel.fail(source, self._new_id())

@@ -15,11 +15,12 @@ from nbmem.holders import Root, describe, scan
 from nbmem.holders.passive import MISSING, is_a
 from nbmem.probes.heap import RESERVE
 from nbmem.records import Holder, Holders, Value
-from nbmem.source.names import global_reads, last_name, reached, root_name, walk_scope
+from nbmem.source.names import bound_names, calls, global_reads, last_name, reached, root_name, walk_scope
 from nbmem.source.parsing import Function, Loop, ParsedCell
 
-# "items" adds one item, "extends" several, "builds" makes a new value from the old, and "calls" is an object's method.
-How = Literal["items", "extends", "builds", "calls"]
+# "items" adds one item, "extends" several, "builds" makes a new value from the old, "calls" is an object's method,
+# and "carries" computes a state from the last step's, as a recurrent network does.
+How = Literal["items", "extends", "builds", "calls", "carries"]
 
 _METHODS: dict[str, How] = {
     **dict.fromkeys(("append", "appendleft", "add", "insert", "put"), "items"),
@@ -55,6 +56,15 @@ class Accumulator:
     def name(self) -> str:
         return self.additions[0].parsed.text(self.additions[0].target)
 
+    @property
+    def is_carried(self) -> bool:
+        return self.additions[0].how == "carries"
+
+    @property
+    def steps(self) -> int | None:
+        """How many items it has gathered."""
+        return None if self.is_carried else self.value.length
+
 
 class Accumulators(tuple[Accumulator, ...]):
     """Largest first."""
@@ -74,7 +84,8 @@ def find_accumulators(live: Live) -> Accumulators:
         _measure(target, scope, finished, additions, _Census(live.evidence, objects, frozenset(found)))
         for target, scope, finished, additions in found.values()
     ]
-    return Accumulators(sorted(measured, key=lambda one: -one.bytes))
+    growing = (one for one in measured if one.graphs or not one.is_carried)
+    return Accumulators(sorted(growing, key=lambda one: -one.bytes))
 
 
 def vanished(evidence: Evidence) -> int:
@@ -102,6 +113,8 @@ def _additions_in_reach(evidence: Evidence) -> Iterator[tuple[RunningScope, Addi
             for site in reached(evidence.cells, [code]).values() if not scope.function else ():
                 if site and isinstance(site.statement, Function):
                     yield from ((scope, addition, False) for addition in _additions(site.parsed, site.statement))
+        if evidence.grad_enabled:
+            yield from ((scope, addition, False) for loop in scope.loops for addition in _carried(scope, loop))
         block, read = block_of(scope.parsed, scope.statement), global_reads(scope.statement)
         for earlier in block[: block.index(scope.statement)] if code is None else ():
             for loop in (node for node in walk_scope(earlier) if isinstance(node, Loop)):
@@ -121,6 +134,21 @@ def _additions(parsed: ParsedCell, code: ast.stmt) -> Iterator[Addition]:
                 yield Addition(parsed, node, _container(target), (value,), "items")
             case ast.Assign([target], value) if added := _beside(target, value):
                 yield Addition(parsed, node, target, added, "builds")
+
+
+def _carried(scope: RunningScope, loop: Loop) -> Iterator[Addition]:
+    """`state` of `out, state = rnn(x, state)`, where that is the first statement of a step to assign it."""
+    counters = bound_names(loop.target) if isinstance(loop, ast.For | ast.AsyncFor) else set()
+    renewed = set(counters)
+    for statement in loop.body:
+        # `x = layer(x)` in a loop over layers is one forward pass, and a sum is an addition already.
+        if isinstance(statement, ast.Assign) and not _beside(statement.targets[0], statement.value):
+            callees = set().union(*(global_reads(call.func) for call in calls(statement.value)))
+            states = (bound_names(statement) & global_reads(statement.value)) - renewed
+            for name in ast.walk(statement.targets[0]) if callees.isdisjoint(counters) else ():
+                if isinstance(name, ast.Name) and name.id in states:
+                    yield Addition(scope.parsed, statement, name, (), "carries")
+        renewed |= bound_names(statement)
 
 
 def _container(node: ast.expr) -> ast.expr:
@@ -171,14 +199,16 @@ class _Census(NamedTuple):
 
     def rows(self, target: object, step_names: set[str]) -> list[Holder]:
         """The memory that the target reaches, and no model or array does that outlives a step."""
-        names = {name for name, value in self.objects.items() if value is target}
-        holders = self.evidence.held if names else self._own_scan(target)
         return [
             row
-            for row in holders
-            if (names or {""}).intersection(row.roots)
-            and not any(self.has_own_claim(root) and root.split()[0] not in step_names for root in row.roots)
+            for row in self.reached_from(target)
+            if not any(self.has_own_claim(root) and root.split()[0] not in step_names for root in row.roots)
         ]
+
+    def reached_from(self, target: object) -> list[Holder]:
+        names = {name for name, value in self.objects.items() if value is target}
+        holders = self.evidence.held if names else self._own_scan(target)
+        return [row for row in holders if (names or {""}).intersection(row.roots)]
 
     def _own_scan(self, target: object) -> Holders:
         claimants = {root for row in self.evidence.held[:50] for root in row.roots if self.has_own_claim(root)}
@@ -194,6 +224,10 @@ class _Census(NamedTuple):
 def _measure(
     target: Any, scope: RunningScope, finished: bool, additions: list[Addition], census: _Census
 ) -> Accumulator:
+    if additions[0].how == "carries":
+        # Each step's output and loss reach the whole graph too, but only the state hands it on.
+        graphs = sum(row.part("activations") for row in census.reached_from(target))
+        return Accumulator(tuple(additions), scope, describe(target), 0, graphs, None, (), finished)
     value, rows = describe(target), census.rows(target, scope.step_names)
     latest = _latest(target)
     fields = tuple(map(describe, islice(_items(latest), _MOST_FIELDS)))

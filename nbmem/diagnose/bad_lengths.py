@@ -45,6 +45,8 @@ def bad_lengths(live: Live) -> list[BadLength]:
         return _in_npy_headers(live, found)
     if found and found.reader in ("pickle", "torch"):
         return _in_pickles(live, found, deadline)
+    if found and found.reader == "npz":
+        return []  # its arrays are compressed, so they may be far longer than the file
     for frame in reversed(live.evidence.frames[-_INNER_FRAMES:]):
         if SIZED_CALL.search(frame.text) and _DECODES.search(code := _code_around(live.evidence, frame)):
             return _in_records(live, frame, code, deadline)

@@ -99,7 +99,7 @@ def _clues(live: Live, start: Frame) -> Iterator[list[object]]:
 
 def _function(frame: Frame) -> ast.stmt | None:
     parsed, node = frame.parsed, frame.node
-    return (parsed.function_of(node) or parsed.top_level(node)) if parsed and node else None
+    return parsed.scope_of(node) if parsed and node else None
 
 
 def _around(values: Iterable[object]) -> list[object]:

@@ -93,7 +93,7 @@ def _values(frame: Frame, live: FrameType) -> Mapping[str, Value]:
     own = {} if frame.function == "<module>" else dict(islice(live.f_locals.items(), _MOST_VALUES))
     values = {name: describe(value) for name, value in own.items()}
     if (parsed := frame.parsed) and (node := frame.node):
-        scope = parsed.function_of(node) or parsed.top_level(node)
+        scope = parsed.scope_of(node)
         paths = (found for found in ast.walk(scope) if isinstance(found, ast.Name | ast.Attribute | ast.Subscript))
         for path in islice(paths, 4 * _MOST_VALUES):
             if (value := resolve(path, own, live.f_globals)) is not MISSING and (

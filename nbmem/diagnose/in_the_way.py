@@ -55,8 +55,7 @@ def gap(evidence: Evidence) -> str:
 
 def _built(evidence: Evidence, made_now: int) -> int:
     """What the cell had taken for its own work when it failed."""
-    in_frames = sum(holder.bytes for holder in evidence.held if holder.origins == ("frame",))
     profile = evidence.profile
     growth = {"host": profile.host.end - profile.host.start}
     growth |= {device.name: device.end - device.start for device in profile.devices}
-    return max(in_frames, growth.get(evidence.place, 0) - made_now)
+    return max(evidence.held.in_frames(), growth.get(evidence.place, 0) - made_now)

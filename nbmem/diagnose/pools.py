@@ -64,7 +64,7 @@ def _joblib(live: Live, frame: Frame, parsed: ParsedCell, node: ast.AST, jobs: i
 def _executor(live: Live, frame: Frame, parsed: ParsedCell, node: ast.AST) -> Pool | None:
     blocks = [block for block in (node, *parsed.ancestors(node)) if isinstance(block, ast.With)]
     opened = {item.optional_vars: item.context_expr for block in blocks for item in block.items if item.optional_vars}
-    for path in (*opened, *_paths(parsed.function_of(node) or parsed.top_level(node))):
+    for path in (*opened, *_paths(parsed.scope_of(node))):
         value = live.resolve(path, frame)
         for kind, (option, kept_as) in _POOLS.items():
             if is_a(value, kind) and "Thread" not in class_name(type(value)):

@@ -58,10 +58,10 @@ def reading(evidence: Evidence) -> Reading | None:
     frames = evidence.frames
     start = max((index for index, frame in enumerate(frames) if frame.is_users), default=0)
     for caller, frame in zip(frames[start:], frames[start + 1 :], strict=False):
-        package = (_PACKAGE.findall(frame.filename) or [""])[-1]
-        if reader := _IN_PYTHON.get((package, frame.function)):
+        packages = _PACKAGE.findall(frame.filename)  # pandas has a folder called json
+        if reader := next(filter(None, (_IN_PYTHON.get((package, frame.function)) for package in packages)), None):
             return Reading(reader, frame, caller)
-        if (package, frame.function, frames[-1].function) == ("numpy", "__getitem__", "read_array"):
+        if "numpy" in packages and frame.function == "__getitem__" and "read_array" in frame.text:
             return Reading("npz", frame, caller)
     for frame in frames[start:]:
         text = ast.unparse(frame.node) if frame.span and frame.node else frame.text

@@ -33,17 +33,22 @@ def requested_for(evidence: Evidence, shape: Sequence[int]) -> int | None:
     return next((count * size for size in _ITEMSIZES if is_request(evidence, count * size)), None)
 
 
+def is_unstated(evidence: Evidence, size: int) -> bool:
+    """Whether an array of this size explains a failure that states no request: it takes most of the room."""
+    return evidence.failure.requested is None and size >= max(_SMALLEST_BLAMED, (evidence.room or 0) // 2)
+
+
 def blamed_size(evidence: Evidence, shape: Sequence[int], dtype: str | None) -> int | None:
     """As `requested_for`. Where the failure states no request, an array that takes most of the room counts."""
     if evidence.failure.requested is not None:
         return requested_for(evidence, shape)
     size = math.prod(shape) * (itemsize(dtype) or 4)
-    return size if size >= max(_SMALLEST_BLAMED, (evidence.room or 0) // 2) else None
+    return size if is_unstated(evidence, size) else None
 
 
 def is_last_straw(evidence: Evidence, size: int) -> bool:
     """Whether the request is small beside what had filled the memory before it."""
-    return size < _SMALLEST_BLAMED or size * _BLAMED_SHARE < (evidence.free or 0) + _held(evidence)
+    return size < _SMALLEST_BLAMED or size * _BLAMED_SHARE < (evidence.free or 0) + evidence.held.total()
 
 
 def is_crowded_out(evidence: Evidence) -> bool:
@@ -57,10 +62,6 @@ def blame(evidence: Evidence, size: int) -> Strength:
     if is_last_straw(evidence, size):
         return Strength.POSSIBLE
     return Strength.LIKELY if evidence.failure.requested is None or is_crowded_out(evidence) else Strength.CERTAIN
-
-
-def _held(evidence: Evidence) -> int:
-    return sum(holder.bytes for holder in evidence.held)
 
 
 def _spare(holder: Holder, evidence: Evidence) -> int:

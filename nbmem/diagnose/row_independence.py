@@ -74,7 +74,7 @@ def returns_one_tensor(model: object, cells: Sequence[Cell]) -> bool:
     return not any(isinstance(node, ast.List | ast.Dict) and _is_assigned(node, forward) for node in ast.walk(forward))
 
 
-def draws_random_numbers(model: object) -> bool:
+def uses_dropout(model: object) -> bool:
     return any(
         own.get("training") and (own.get("dropout") or ("Dropout" in class_name(type(module)) and own.get("p")))
         for module in submodules(model)

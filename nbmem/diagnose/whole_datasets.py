@@ -10,6 +10,7 @@ from typing import Any, Literal
 
 from nbmem.diagnose.capture import Live
 from nbmem.diagnose.evidence import Evidence
+from nbmem.diagnose.lineage import name_of
 from nbmem.diagnose.running_scopes import RunningScope, length_of, outside_the_model, running_scopes
 from nbmem.holders import describe
 from nbmem.holders.passive import is_a, item
@@ -26,7 +27,7 @@ _WIDENING = 4  # times; a smaller result is more likely a copy
 
 
 @dataclass(frozen=True)
-class Feed:
+class WholeInput:
     library: Literal["numpy", "scikit-learn", "Keras", "TensorFlow"]
     scope: RunningScope
     name: str
@@ -86,7 +87,7 @@ def _names_a_batch(node: ast.AST) -> bool:
     return any(name == "next" or _BATCH_NAME.search(name) for name in names)
 
 
-def find_feed(live: Live) -> Feed | None:
+def find_feed(live: Live) -> WholeInput | None:
     scopes = outside_the_model(running_scopes(live.evidence))
     if not scopes or live.evidence.failure.in_worker:
         return None
@@ -98,7 +99,7 @@ def find_feed(live: Live) -> Feed | None:
     return _numpy_feed(live.evidence, scopes[-1]) if live.evidence.failure.library == "numpy" else None
 
 
-def _session_feed(live: Live, scope: RunningScope) -> Feed | None:
+def _session_feed(live: Live, scope: RunningScope) -> WholeInput | None:
     running = next((found.f_locals for frame, found in live.frames if frame.function == "_run"), {})
     if re.search(r"init(ializer|_op)\b", ast.unparse(scope.node)):
         return None  # a `tf.data` pipeline is meant to be given all of it
@@ -112,9 +113,9 @@ def _session_feed(live: Live, scope: RunningScope) -> Feed | None:
     )
     if not (shape := _shape(data)) or not (whole := whole_dataset(live.evidence, shape[0])):
         return None
-    names = {value.identity: name for name, value in (*live.evidence.variables.items(), *scope.values.items())}
+    name, fed_to = (name_of(live.evidence, id(one)) for one in (data, placeholder))
     nested = converting and is_a(data, list, tuple)
-    return Feed("TensorFlow", scope, names.get(id(data), whole), shape, "run", nested, names.get(id(placeholder), ""))
+    return WholeInput("TensorFlow", scope, name or whole, shape, "run", nested, fed_to or "")
 
 
 def _shape(data: Any) -> tuple[int, ...]:
@@ -126,7 +127,7 @@ def _shape(data: Any) -> tuple[int, ...]:
     return (*shape, *(describe(data).shape or ()))
 
 
-def _estimator_feed(live: Live, scopes: list[RunningScope]) -> Feed | None:
+def _estimator_feed(live: Live, scopes: list[RunningScope]) -> WholeInput | None:
     frames = [frame for frame, _ in live.frames]
     first = next(
         index for index, frame in enumerate(frames) if frame.module.startswith(("keras", "tf_keras", "sklearn"))
@@ -145,7 +146,7 @@ def _estimator_feed(live: Live, scopes: list[RunningScope]) -> Feed | None:
         if (shape := _shape(data)) and _grows_with(live.evidence, shape[0]):
             name = whole_dataset(live.evidence, shape[0])
             return (
-                Feed("Keras" if is_keras else "scikit-learn", scope, name, shape, method, is_a(data, list))
+                WholeInput("Keras" if is_keras else "scikit-learn", scope, name, shape, method, is_a(data, list))
                 if name
                 else None
             )
@@ -159,7 +160,7 @@ def _grows_with(evidence: Evidence, rows: int) -> bool:
     return failure.requested is None or failure.requested >= 64 * rows
 
 
-def _numpy_feed(evidence: Evidence, scope: RunningScope) -> Feed | None:
+def _numpy_feed(evidence: Evidence, scope: RunningScope) -> WholeInput | None:
     """A product with a matrix of weights, or a step after it, that is far wider than the data."""
     shape, requested = evidence.failure.shape, evidence.failure.requested
     if not shape or not shape[1:] or not requested or not any(_weights(scope, shape)):
@@ -169,7 +170,7 @@ def _numpy_feed(evidence: Evidence, scope: RunningScope) -> Feed | None:
     data = next((one.values[name] for one in running_scopes(evidence) if name in one.values), None)
     if data is None or not data.shape or requested < _WIDENING * (data.bytes or 0):
         return None
-    return Feed("numpy", scope, name, data.shape)
+    return WholeInput("numpy", scope, name, data.shape)
 
 
 def _weights(scope: RunningScope, shape: tuple[int, ...]) -> Iterator[Value]:

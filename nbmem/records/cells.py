@@ -49,6 +49,10 @@ class Edit(Record):
             shift += len(splice.text) - (splice.end - splice.start)
         return spans
 
+    def between(self, start: int, end: int) -> str:
+        """What the text between two offsets has become."""
+        return self.source[self.moved(start) : self.moved(end)]
+
     def moved(self, offset: int) -> int:
         """Where an offset lands after the edit. Text inserted at that very offset comes after it."""
         shift = 0

@@ -90,5 +90,12 @@ class Holders(Record, Sequence[Holder]):
     def at(self, place: str) -> "Holders":
         return Holders(tuple(row for row in self.rows if row.place == place), self.notes)
 
+    def total(self) -> int:
+        return sum(row.bytes for row in self.rows)
+
+    def in_frames(self) -> int:
+        """The bytes that only a failure's frames hold, and that go when they are released."""
+        return sum(row.bytes for row in self.rows if row.origins == ("frame",))
+
     def part(self, label: str) -> int:
         return sum(row.part(label) for row in self.rows)

@@ -66,6 +66,10 @@ class ParsedCell:
         assert isinstance(outermost, ast.stmt)
         return outermost
 
+    def scope_of(self, node: ast.AST) -> ast.stmt:
+        """The function that contains the node or, outside any, its top-level statement."""
+        return self.function_of(node) or self.top_level(node)
+
     def statement_at(self, line: int) -> ast.stmt | None:
         """The innermost statement on a line; of several joined by `;`, the first."""
         found = None

@@ -23,6 +23,15 @@ def first(notebook, cause, setup, cell, headroom=100):
     return found
 
 
+def first_when_stopped(notebook, cause, setup, cell, headroom=100):
+    """As `first`, but the guard stops the cell, so there may be no error to state the request."""
+    notebook.ok(IMPORTS, setup)
+    notebook.guard(headroom)
+    incident = notebook.fail(cell)
+    assert (incident["kind"], incident["findings"][0]["cause"]) == ("stopped", cause), incident["findings"][0]
+    return incident["findings"][0]
+
+
 def causes(notebook, setup, cell, headroom=100):
     return [found["cause"] for found in findings(notebook, setup, cell, headroom)]
 

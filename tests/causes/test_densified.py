@@ -1,6 +1,6 @@
 import pytest
 
-from tests.causes.arrays import causes, first, fix_and_check
+from tests.causes.arrays import causes, first, first_when_stopped, fix_and_check
 
 CAUSE = "densified"
 VISITS = (
@@ -78,3 +78,30 @@ def test_advice_where_what_follows_may_need_it_dense(notebook, setup, cell, culp
 
 def test_a_full_matrix_gains_nothing_from_being_sparse(notebook):
     assert CAUSE not in causes(notebook, "full = sp.csr_matrix(np.ones((2000, 2500)))", "full.toarray()", 20)
+
+
+RATINGS = "ratings = pd.DataFrame({'user': np.arange(9000) % 6001, 'film': np.arange(9000) % 4001, 'stars': 3.0})"
+
+
+@pytest.mark.parametrize(
+    "cell",
+    [
+        "wide = ratings.pivot(index='user', columns='film', values='stars')",
+        "wide = ratings.groupby(['user', 'film']).size().unstack(fill_value=0)",
+    ],
+)
+def test_a_pivot_table_that_is_mostly_empty(notebook, cell):
+    found = first(notebook, CAUSE, RATINGS, cell)
+    assert found["culprits"] == ["ratings"]
+    assert "9,000 values over 6,001 × 4,001 cells, most of them empty: about 183 MiB" in found["summary"]
+
+
+def test_dummies_that_the_guard_stops_as_pandas_fills_them(notebook):
+    setup = "logs = pd.DataFrame({'host': [f'h{i % 1000}' for i in range(400_000)]})"
+    found = first_when_stopped(notebook, CAUSE, setup, "wide = pd.get_dummies(logs['host'], dtype='float32')", 60)
+    assert "1,000 distinct values" in found["summary"]
+
+
+def test_a_one_hot_encoding_written_by_hand(notebook):
+    cell = "hot = np.zeros((len(tokens), 30_000), 'f4')\nhot[np.arange(len(tokens)), tokens] = 1"
+    assert first(notebook, CAUSE, "tokens = rng.integers(30_000, size=5000)", cell)["culprits"] == ["tokens"]

@@ -177,6 +177,7 @@ def test_prefetched_batches_fill_the_limit(notebook):
     [
         ["", "with Executor(4) as pool:\n    result = list(pool.map(hold, range(4)))"],
         ["pool = Executor(max_workers=4)", "result = list(pool.map(hold, range(4)))\npool.shutdown()"],
+        ["", "with multiprocessing.Pool(4) as pool:\n    result = pool.map(hold, range(4))"],
     ],
 )
 def test_a_process_pool_that_the_guard_stops(notebook, cells):
@@ -194,6 +195,24 @@ def test_a_process_pool_that_the_guard_stops(notebook, cells):
     assert "The 4 workers of `pool` held at least" in first(notebook, cells[1])["summary"]
     notebook.fix()
     assert notebook.value("result") == [100, 101, 102, 103]
+
+
+def test_a_broken_process_pool_whose_workers_had_filled_the_memory(notebook):
+    notebook.ok("""
+        from concurrent.futures import ProcessPoolExecutor
+        def hold(i):
+            held = b"x" * (60 * 2**20)
+            if executor._max_workers > 1:
+                time.sleep(1.5)
+                end_if_worker()
+            return i
+        %config NbMem.guard = False
+    """)
+    notebook.guard(80)
+    cell = "with ProcessPoolExecutor(3) as executor:\n    result = list(executor.map(hold, range(3)))"
+    assert "One of the 3 workers of `executor` was killed" in first(notebook, cell)["summary"]
+    notebook.fix()
+    assert notebook.value("result") == [0, 1, 2]
 
 
 def test_a_killed_joblib_worker(notebook):
@@ -229,6 +248,7 @@ def test_quiet_when_the_loop_itself_asks_for_too_much(notebook):
     "source",
     [
         "list(DataLoader(range(4), num_workers=1, collate_fn=lambda _: os._exit(3)))",
+        "from concurrent.futures import ProcessPoolExecutor\nProcessPoolExecutor(1).submit(os._exit, 3).result()",
         "import pickle\npickle.loads(pickle.dumps(list(range(999)))[:99])",
     ],
 )

@@ -76,3 +76,10 @@ def test_no_rewrite_when_later_code_needs_the_open_figures(notebook):
 def test_quiet_when_a_list_keeps_the_figures_on_purpose(notebook):
     findings = fail_with(notebook, "kept = []\n" + IN_A_LOOP + "\n    kept.append(mp.gcf())")
     assert "open-figures" not in [finding["cause"] for finding in findings]
+
+
+def test_the_pixels_of_inline_figures_count(notebook):
+    notebook.ok(SETUP.format("module://matplotlib_inline.backend_inline"))
+    notebook.guard(130)
+    finding = notebook.finding("for k in range(20):\n    mp.figure(dpi=3000).savefig('page', format='raw')")
+    assert (finding["cause"], finding["culprits"]) == ("open-figures", ["mp.figure"])

@@ -106,3 +106,40 @@ def test_outputs_whose_graphs_are_freed_are_a_growing_container(notebook):
     """)
     assert causes[0] == "growing-container"
     assert not {"retained-graph", "missing-no-grad"} & set(causes)
+
+
+RECURRENT = """
+def rnn(x, state):
+    hidden = (net[0](x) if state is None else net[0](x).add_(state[0])).tanh_()
+    return hidden.mean(), (hidden,)
+"""
+
+
+def test_a_recurrent_state_is_named_where_nothing_is_trained(notebook):
+    notebook.ok(SETUP, RECURRENT)
+    notebook.limit(ROOM)
+    findings = notebook.fail("state = None\nfor x, _ in batches:\n    out, state = rnn(x, state)")["findings"]
+    assert [(one["cause"], one["culprits"][0]) for one in findings[:2]] == [
+        ("missing-no-grad", "state"),
+        ("retained-graph", "state"),
+    ]
+
+
+def test_a_recurrent_state_that_is_never_detached_in_training(notebook):
+    notebook.ok(SETUP)
+    notebook.limit(ROOM + 60)
+    finding = notebook.finding("""
+        hidden = torch.zeros(1)
+        for x, _ in batches:
+            hidden = torch.tanh(hidden + net[0](x))
+            hidden.mean().backward(retain_graph=True)
+    """)
+    assert (finding["cause"], finding["culprits"]) == ("retained-graph", ["hidden"])
+    assert finding["advice"][0]["code"] == "hidden = hidden.detach()"
+
+
+def test_a_loop_over_layers_carries_no_state(notebook):
+    notebook.ok(SETUP, "layers = [nn.Tanh()] * 9")
+    notebook.limit(ROOM)
+    cell = "x = net[0](batches[0][0])\nfor layer in layers:\n    x = layer(x)\nx.sum().backward()"
+    assert "retained-graph" not in notebook.causes(cell)

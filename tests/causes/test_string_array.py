@@ -1,6 +1,6 @@
 import pytest
 
-from tests.causes.arrays import causes, findings, first, fix_and_check
+from tests.causes.arrays import causes, findings, first, first_when_stopped, fix_and_check
 
 CAUSE = "string-array"
 TEXTS = "texts = [f'review {i}' for i in range(5000)]\ntexts[42] = 'x' * 20_000\n"
@@ -42,3 +42,10 @@ def test_digits_get_advice_to_parse_them(notebook, setup):
 
 def test_numbers_are_not_text(notebook):
     assert CAUSE not in causes(notebook, TEXTS + "rows = [[1] * 5000] * 5000", "grid = np.array(rows)")
+
+
+def test_a_column_that_the_guard_stops_as_numpy_fills_it(notebook):
+    setup = TEXTS + "table = pd.DataFrame({'body': texts})"
+    found = first_when_stopped(notebook, CAUSE, setup, "kept = table['body'].to_numpy().astype(str)", headroom=40)
+    assert found["culprits"] == ["table['body']"]
+    notebook.fix()

@@ -152,3 +152,39 @@ def test_no_mapping_where_it_would_not_help_or_would_lose_data(source):
 
 def test_writes_to_a_copy_need_no_writable_mapping():
     assert 'mmap_mode="r"' in rewritten("x = np.load(p)\nw = x[:5].copy()\nw -= 1")
+
+
+def test_a_compressed_archive_is_not_corrupt(notebook):
+    notebook.ok("np.savez_compressed('pack.npz', x=np.zeros(2 * 10**7, 'f4'))")
+    notebook.limit(40)
+    [finding] = notebook.fail("with np.load('pack.npz') as pack:\n    x = pack['x']")["findings"]
+    assert finding["summary"] == "`np.load` reads a whole array of `pack.npz` into memory at once: 76 MiB."
+    assert "cannot be mapped" in finding["advice"][0]["text"]
+
+
+def test_json_lines_can_be_read_in_chunks(notebook):
+    notebook.ok("""
+    with open("events.jsonl", "w") as file:
+        file.writelines([json.dumps({"note": "z" * 200}) + "\\n"] * 200_000)
+    """)
+    notebook.limit(60)
+    finding = notebook.finding("events = pd.read_json('events.jsonl', lines=True)")
+    assert (finding["cause"], finding["culprits"]) == ("whole-file-load", ["events.jsonl", "pd.read_json"])
+    notebook.limit(None)
+    notebook.ok(finding["advice"][0]["code"])
+    assert notebook.value("len(chunk)") == 100_000
+
+
+def test_a_tightly_packed_parquet_file_can_be_read_in_batches(notebook):
+    notebook.ok("""
+    import pyarrow, pyarrow.parquet
+    part = pyarrow.table({f"c{i}": np.zeros(100_000) for i in range(10)})
+    with pyarrow.parquet.ParquetWriter("trips.parquet", part.schema) as writer:
+        for _ in range(30):
+            writer.write_table(part)
+    """)
+    notebook.guard(100)
+    finding = notebook.finding("trips = pd.read_parquet('trips.parquet')")
+    assert (finding["cause"], finding["culprits"]) == ("whole-file-load", ["trips.parquet", "pd.read_parquet"])
+    notebook.ok("%config NbMem.guard = False", finding["advice"][0]["code"])
+    assert notebook.value("batch.num_columns") == 10

@@ -1,6 +1,8 @@
+from textwrap import indent
+
 import pytest
 
-from tests.causes.arrays import causes, first, fix_and_check
+from tests.causes.arrays import causes, first, first_when_stopped, fix_and_check
 
 CAUSE = "wide-floats"
 PIXELS = "pixels = np.full((2000, 100, 100), 51, dtype=np.uint8)\n"
@@ -45,3 +47,30 @@ def test_it_does_not_lead_when_hidden_memory_is_in_the_way(notebook):
     notebook.ok("import numpy as np\nnp.ones(12_000_000)")
     found = causes(notebook, "pass", "out = np.ones(15_000_000)")
     assert found[0] == "output-cache" and CAUSE in found
+
+
+FILL = (
+    "out = np.zeros((2000, 10_000))\nfor i in range(len(out)):\n    out[i] = 0.2\n    time.sleep(0.02 * (i % 100 == 0))"
+)
+
+
+@pytest.mark.parametrize("cell", [FILL, f"def build():\n{indent(FILL, '    ')}\n    return out\nout = build()"])
+def test_zeros_that_the_guard_stops_as_they_are_filled(notebook, plain, cell):
+    found = first_when_stopped(notebook, CAUSE, "import time", cell, headroom=115)
+    assert "153 MiB as they are filled" in found["summary"]
+    fix_and_check(notebook, plain, "dtype=np.float32", "out.dtype == 'float32' and out.min() > 0.19")
+
+
+@pytest.mark.parametrize(
+    ("setup", "cell", "cause"),
+    [
+        (
+            "pass",
+            "parts = []\nfor _ in range(2):\n    parts += [np.ones(6_000_000)]\nnp.vstack(parts)",
+            "growing-container",
+        ),
+        ("parts = [np.ones(4_000_000) for _ in range(4)]", "out = np.stack(parts)", "needless-copy"),
+    ],
+)
+def test_it_does_not_lead_when_pieces_are_joined(notebook, setup, cell, cause):
+    assert first(notebook, cause, setup, cell, headroom=115)["culprits"] == ["parts"]

@@ -40,7 +40,7 @@ class Growth:
 
 
 def collect(live: Live) -> Growth | None:
-    accumulators = find_accumulators(live)
+    accumulators = Accumulators(one for one in find_accumulators(live) if not one.is_carried)
     gathers = any(scope.comprehensions for scope in running_scopes(live.evidence))
     found = find_forward_pass(live) if gathers else None
     return Growth(accumulators, found[0] if found else None) if accumulators or found else None
@@ -92,11 +92,13 @@ def _is_rebuilt(one: Accumulator) -> bool:
 
 
 def _strength(evidence: Evidence, largest: Accumulator, grown: int) -> Strength | None:
-    requested, held = evidence.failure.requested or 0, sum(row.bytes for row in evidence.held)
+    requested, held = evidence.failure.requested or 0, evidence.held.total()
     copies_it = largest.finished or largest.additions[0].how == "builds"
     if requested > (_FEWEST_STEPS if copies_it else 1) * grown or (length_of(largest.value) or _FEWEST_STEPS) < 2:
         return None  # one step is too large by itself
-    if grown >= held / 2 and (copies_it or requested <= grown / 2) and not largest.finished:
+    # Once the loop has ended, it accounts for the failure only if the request is a second copy of it.
+    accounts = grown / 2 < requested <= grown * 1.1 if largest.finished else copies_it or requested <= grown / 2
+    if grown >= held / 2 and accounts:
         return Strength.CERTAIN
     return Strength.LIKELY if grown >= held / 5 else Strength.POSSIBLE
 
@@ -206,7 +208,7 @@ def _unnamed(evidence: Evidence, named: int) -> Finding | None:
     grows = "grows with each step" if isinstance(node, ast.Name) else "keeps every item that it makes"
     on_gpu = "Move each result off the GPU with `.cpu()`. " if evidence.failure.resource == "gpu" else ""
     # Without the size of the request, one step's temporaries could have taken it all.
-    accounted = bool(evidence.failure.requested) and size >= sum(row.bytes for row in evidence.held)
+    accounted = bool(evidence.failure.requested) and size >= evidence.held.total()
     return Finding(
         "growing-container",
         f"`{text}` {grows}, and had reached about {format_bytes(size)}{rate}. That partial result is already freed.",
@@ -224,7 +226,9 @@ def _was_not_results(evidence: Evidence, size: int) -> bool:
     forward = growth.forward if (growth := evidence.fact(Growth)) else None
     if forward is None:
         return False
-    return forward.output * _FAR_MORE < forward.widest and size < _FAR_MORE * forward.widest * forward.rows
+    builds_graphs = bool(evidence.grad_enabled) and forward.model.requires_grad
+    few_calls = size < _FAR_MORE * forward.widest * forward.rows
+    return forward.output * _FAR_MORE < forward.widest and (builds_graphs or few_calls)
 
 
 def _gathering(scope: RunningScope) -> ast.expr | None:

@@ -97,14 +97,14 @@ def _strength(evidence: Evidence, forward: ForwardPass | None, saved: int, frees
     room = max((evidence.free or 0) + saved, evidence.room or 0)
     if forward and forward.least > room:
         return Strength.POSSIBLE
-    held = sum(row.bytes for row in evidence.held)
+    held = evidence.held.total()
     return Strength.CERTAIN if saved >= _SHARE_THAT_EXPLAINS * held else Strength.LIKELY
 
 
 def _summary(placement: Placement, facts: Inference, keepers: list[str], saved: int) -> str:
     start = f"{placement.subject[0].upper()}{placement.subject[1:]} runs with gradients on and no backward pass follows"
     if keepers:
-        length = next(one.value.length for one in facts.accumulators if one.name == keepers[0])
+        length = next(one.steps for one in facts.accumulators if one.name == keepers[0])
         steps = plural(length, "step") if length else "every step"
         keep = "keep" if keepers[1:] else "keeps"
         return f"{start}, so {listed(keepers)} {keep} the activations of {steps} alive: {format_bytes(saved)}."

@@ -80,9 +80,9 @@ def _capacity(evidence: Evidence) -> int | None:
     )
     if evidence.failure.resource == "host":
         # A dataset that crowds the model out is another matter.
-        held = sum(row.bytes for row in evidence.held)
-        in_frames = sum(row.bytes for row in evidence.held if row.origins == ("frame",))
-        return (evidence.room or 0) - in_frames + held - min(data, held // 4)
+        held = evidence.held.total()
+        mapped = evidence.holders.at("disk").part("weights")  # `from_pretrained` leaves them in their file
+        return (evidence.room or 0) - evidence.held.in_frames() + held + mapped - min(data, held // 4)
     if (device := evidence.device) is None or device.total is None:
         return None
     pools = sum(pool.bytes for pool in device.pools)

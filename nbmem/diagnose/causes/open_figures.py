@@ -41,13 +41,19 @@ def collect(live: Live) -> Figures | None:
     pyplot, figure = sys.modules.get("matplotlib.pyplot"), library_class("matplotlib.figure", "Figure")
     if pyplot is None or figure is None or live.evidence.place != "host":
         return None
-    figures = [one for one in gc.get_referrers(figure) if is_a(one, figure)]
+    figures = _instances(figure)
     if len(figures) < _FEWEST_FIGURES:
         return None
-    rows = scan([Root(f"figure {index}", one, "library") for index, one in enumerate(figures)], seconds=_SECONDS)
+    # Closing a figure parts it from its canvas, so its pixels are looked for by themselves.
+    parts = [*figures, *_instances(library_class("matplotlib.backends.backend_agg", "RendererAgg"))]
+    rows = scan([Root(f"part {index}", one, "library") for index, one in enumerate(parts)], seconds=_SECONDS)
     backend = instance_dict(instance_dict(pyplot).get("_backend_mod")).get("__name__")
     inline = "inline" in str(backend or sys.modules["matplotlib"].get_backend())
     return Figures(len(figures), rows.part("figures"), inline)
+
+
+def _instances(cls: type | None) -> list[object]:
+    return [one for one in gc.get_referrers(cls) if is_a(one, cls)] if cls else []
 
 
 def judge(evidence: Evidence) -> Finding | None:

@@ -1,10 +1,11 @@
-"""A list, a dict or a running sum keeps the autograd graph of every step.
+"""A list, a dict, a running sum or a recurrent state keeps the autograd graph of every step.
 
 **Evidence.** The running loop adds tensors with graphs to it, and those graphs still hold their saved activations. A
 training loop that sums `loss` after `backward()` is not this cause, since the backward pass has freed them.
 
 **Fix.** `.detach()` on what is added, which keeps the value, the dtype and the device. Where the sum is itself
-differentiated later, detaching would change the training, so the advice is a backward pass for each step.
+differentiated later, detaching would change the training, so the advice is a backward pass for each step. A recurrent
+state gets advice too: detaching it between chunks limits how far back the gradients reach.
 """
 
 from nbmem.diagnose.accumulators import Accumulator, Accumulators, find_accumulators
@@ -15,6 +16,7 @@ from nbmem.diagnose.rewrites.kept_values import convert_kept
 from nbmem.diagnose.rewrites.no_grad import flow_of
 from nbmem.records import Advice, Finding, Fix, Strength
 from nbmem.source.editing import UnsafeEdit
+from nbmem.source.names import calls, last_name
 from nbmem.units import MIB, format_bytes, listed, plural
 
 _WORTH_SAYING = 4 * MIB
@@ -43,13 +45,13 @@ def judge(evidence: Evidence) -> Finding | None:
         culprits=tuple(one.name for one in keepers),
         fixes=fixes,
         advice=advice,
-        strength=_strength(evidence, largest.graphs),
+        strength=Strength.POSSIBLE if _is_one_sequence(largest) else _strength(evidence, largest.graphs),
         bytes=min(largest.graphs, evidence.held.part("activations")),
     )
 
 
 def _summary(keepers: GraphKeepers, largest: Accumulator) -> str:
-    addition, length = largest.additions[0], largest.value.length
+    addition, length = largest.additions[0], largest.steps
     line = addition.parsed.text(addition.statement).splitlines()[0]
     holds = f"holds {plural(length, 'item')} with their graphs" if length else "holds the graph of every step"
     others = [one.name for one in keepers if one is not largest]
@@ -57,14 +59,25 @@ def _summary(keepers: GraphKeepers, largest: Accumulator) -> str:
     return f"Through `{line}`, `{largest.name}` {holds}: {format_bytes(largest.graphs)} of earlier activations.{also}"
 
 
+def _is_one_sequence(one: Accumulator) -> bool:
+    """A state that is carried along one training batch, whose backward pass comes after the loop, needs its graph."""
+    addition = one.additions[0]
+    loop = addition.parsed.parent(addition.statement)
+    if not one.is_carried or loop is None or loop is one.scope.loops[-1]:
+        return False
+    return not any(last_name(call) in ("backward", "grad") for call in calls(loop))
+
+
 def _strength(evidence: Evidence, graphs: int) -> Strength:
     if graphs < (evidence.shortfall or 0):
         return Strength.POSSIBLE
-    held = sum(row.bytes for row in evidence.held)
+    held = evidence.held.total()
     return Strength.CERTAIN if graphs >= _SHARE_THAT_EXPLAINS * held else Strength.LIKELY
 
 
 def _remedies(evidence: Evidence, keepers: GraphKeepers, frees: int) -> tuple[tuple[Fix, ...], tuple[Advice, ...]]:
+    if states := [one for one in keepers if one.is_carried]:
+        return (), (_truncate(states),)
     flow, names = flow_of(evidence), listed([one.name for one in keepers])
     additions = [addition for keeper in keepers for addition in keeper.additions]
     if any(flow.fate_of_variable(one.parsed, one.statement, one.target) is Fate.DIFFERENTIATED for one in additions):
@@ -82,3 +95,17 @@ def _remedies(evidence: Evidence, keepers: GraphKeepers, frees: int) -> tuple[tu
         except UnsafeEdit:
             pass
     return (), (Advice(f"{title}: add `.detach()` to each tensor, or `.item()` to a single number."),)
+
+
+def _truncate(states: list[Accumulator]) -> Advice:
+    lines = (
+        f"{one.name} = tuple(part.detach() for part in {one.name})"
+        if one.value.kind != "tensor"
+        else f"{one.name} = {one.name}.detach()"
+        for one in states
+    )
+    text = (
+        f"Detach {listed([one.name for one in states])} at the end of each step, after its backward pass, which then "
+        "needs no `retain_graph`. The values carry on, and the gradients stop there."
+    )
+    return Advice(text, "\n".join(lines))

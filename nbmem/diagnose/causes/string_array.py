@@ -19,9 +19,9 @@ from typing import Any
 from nbmem.diagnose.capture import Live
 from nbmem.diagnose.evidence import Evidence
 from nbmem.diagnose.feeds import failing_feed
-from nbmem.diagnose.lineage import failing_steps, label
+from nbmem.diagnose.lineage import Step, failing_steps, label
 from nbmem.diagnose.recognise import itemsize
-from nbmem.diagnose.request import blame, is_last_straw, is_request
+from nbmem.diagnose.request import blame, is_last_straw, is_request, is_unstated
 from nbmem.diagnose.sequences import as_sequence, items_behind
 from nbmem.holders.passive import is_a
 from nbmem.records import Advice, Finding, Fix, Strength
@@ -35,6 +35,7 @@ _SAMPLES = 400
 _DEEPEST = 8
 _MOST_SEARCHED = 1_000_000
 _POINTER = 8
+_CHARACTER = 4
 
 
 @dataclass(frozen=True)
@@ -62,13 +63,16 @@ def collect(live: Live) -> Texts | None:
 
 def judge(evidence: Evidence) -> Finding | None:
     failure, texts = evidence.failure, evidence.fact(Texts)
-    if texts is None or failure.requested is None:
+    if texts is None:
         return None
     count = math.prod(failure.shape or texts.shape)
+    if failure.requested is None:  # numpy asks for zeros, so the guard stops it only as it fills them
+        size = count * texts.longest * _CHARACTER
+        return _too_wide(evidence, texts, count, size) if _converts(evidence) and is_unstated(evidence, size) else None
     each = failure.requested // count
     if texts.are_digits and (failing_feed(evidence) or _is_text(failure.dtype) or each >= 4 * texts.longest + 16):
         return _unparsed(evidence, texts, count, failure.requested)
-    fits_longest = _is_text(failure.dtype) or is_request(evidence, count * texts.longest * 4)
+    fits_longest = _is_text(failure.dtype) or is_request(evidence, count * texts.longest * _CHARACTER)
     return _too_wide(evidence, texts, count, failure.requested) if fits_longest and each > 2 * _POINTER else None
 
 
@@ -121,10 +125,17 @@ def _too_wide(evidence: Evidence, texts: Texts, count: int, size: int) -> Findin
     )
 
 
-def _as_objects(evidence: Evidence, texts: Texts, frees: int) -> Fix | None:
+def _converts(evidence: Evidence) -> tuple[Step, ast.Call] | None:
     step = next(failing_steps(evidence), None)
     if step is None or not isinstance(call := step.failed, ast.Call) or last_name(call) not in _CONVERTERS:
         return None
+    return step, call
+
+
+def _as_objects(evidence: Evidence, texts: Texts, frees: int) -> Fix | None:
+    if (conversion := _converts(evidence)) is None:
+        return None
+    step, call = conversion
     scope = step.parsed.function_of(call) or step.parsed.tree
     if any(isinstance(node, ast.Attribute) and node.attr in ("char", "strings", "save") for node in ast.walk(scope)):
         return None  # these need a string dtype, or would pickle
@@ -153,8 +164,10 @@ def _is_text(dtype: str | None) -> bool:
 
 def _sources(live: Live) -> Iterator[tuple[str, object]]:
     for frame in reversed(live.evidence.user_frames):
-        for node in ast.walk(frame.node) if frame.node else ():
-            if isinstance(node, ast.Name | ast.Attribute | ast.Subscript):
+        nodes = list(ast.walk(frame.node)) if frame.node else []
+        called = {node.func for node in nodes if isinstance(node, ast.Call)}
+        for node in nodes:
+            if isinstance(node, ast.Name | ast.Attribute | ast.Subscript) and node not in called:
                 yield label(node), items_behind(live, frame, node)
 
 

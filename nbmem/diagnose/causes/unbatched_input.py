@@ -18,8 +18,8 @@ from nbmem.diagnose.evidence import Evidence
 from nbmem.diagnose.forward_pass import ForwardPass, find_forward_pass
 from nbmem.diagnose.rewrites.no_grad import awaits_backward, inference_only, place_no_grad
 from nbmem.diagnose.rewrites.slices import TENSOR_FIELDS, per_slice, run_in_slices, slice_size
-from nbmem.diagnose.row_independence import draws_random_numbers, mixes_rows, returns_one_tensor
-from nbmem.diagnose.whole_datasets import Feed, find_feed, whole_dataset
+from nbmem.diagnose.row_independence import mixes_rows, returns_one_tensor, uses_dropout
+from nbmem.diagnose.whole_datasets import WholeInput, find_feed, whole_dataset
 from nbmem.records import Action, Advice, Finding, Fix, Strength
 from nbmem.source.editing import Editor, UnsafeEdit
 from nbmem.source.names import calls, last_name
@@ -38,7 +38,7 @@ class WholePass:
     trusted: frozenset[str]
 
 
-def collect(live: Live) -> WholePass | Feed | None:
+def collect(live: Live) -> WholePass | WholeInput | None:
     if (found := find_forward_pass(live)) is None:
         return find_feed(live)
     (forward, model), cells = found, live.evidence.cells
@@ -48,17 +48,17 @@ def collect(live: Live) -> WholePass | Feed | None:
     obstacle = mixes_rows(model, cells)
     if not (obstacle or picks_field or returns_one_tensor(model, cells)):
         obstacle = "it may return more than one tensor"
-    return WholePass(forward, name, obstacle, draws_random_numbers(model), inference_only(live))
+    return WholePass(forward, name, obstacle, uses_dropout(model), inference_only(live))
 
 
 def judge(evidence: Evidence) -> Finding | None:
     if whole := evidence.fact(WholePass):
         return _torch_finding(evidence, whole)
-    return _feed_finding(evidence, feed) if (feed := evidence.fact(Feed)) else None
+    return _feed_finding(evidence, feed) if (feed := evidence.fact(WholeInput)) else None
 
 
 def _torch_finding(evidence: Evidence, whole: WholePass) -> Finding | None:
-    forward, held = whole.forward, sum(row.bytes for row in evidence.held)
+    forward, held = whole.forward, evidence.held.total()
     needed = max(forward.least, sum(row.part("activations") for row in evidence.held if "frame" in row.origins))
     if needed < _SHARE_THAT_MATTERS * min(held, evidence.total or held) and needed < (evidence.room or 0):
         return None
@@ -127,7 +127,7 @@ def _slices(evidence: Evidence, whole: WholePass, size: int, needed: int) -> Fix
     )
 
 
-def _feed_finding(evidence: Evidence, feed: Feed) -> Finding:
+def _feed_finding(evidence: Evidence, feed: WholeInput) -> Finding:
     failure, rows = evidence.failure, feed.shape[0]
     receiver = {"TensorFlow": "`Session.run`", "numpy": f"`{feed.scope.parsed.text(feed.scope.node).splitlines()[0]}`"}
     summary = f"All {plural(rows, 'row')} of `{feed.name}` go to "
@@ -150,11 +150,11 @@ def _feed_finding(evidence: Evidence, feed: Feed) -> Finding:
 
 def _is_beyond_freeing(evidence: Evidence) -> bool:
     """Whether the request is large beside all that could be freed for it."""
-    named = sum(row.bytes for row in evidence.held if row.origins != ("frame",))
+    named = evidence.held.total() - evidence.held.in_frames()
     return (evidence.failure.requested or 0) > _SHARE_THAT_MATTERS * named
 
 
-def _feed_advice(evidence: Evidence, feed: Feed) -> Advice:
+def _feed_advice(evidence: Evidence, feed: WholeInput) -> Advice:
     rows, requested = feed.shape[0], evidence.failure.requested
     fitting = (evidence.room or 0) * rows // (8 * requested) if requested else _USUAL_BATCH
     size = 2 ** (max(1, min(fitting, rows // 2)).bit_length() - 1)

@@ -15,6 +15,7 @@ from dataclasses import dataclass
 
 import psutil
 
+from nbmem.diagnose.accumulators import vanished
 from nbmem.diagnose.capture import Live
 from nbmem.diagnose.evidence import Evidence
 from nbmem.diagnose.file_formats import NpyHeader, npy_header, sniff
@@ -102,10 +103,11 @@ def judge(evidence: Evidence) -> Finding | None:
     if header and header.bytes > header.stored:
         return None
     growth = _GROWTH.get(found.reader, 1) * (_PACKING if loaded.content in _PACKED else 1)
-    needs = max(file.size * growth, requested)
+    # A file may be packed far more tightly than usual. What the reader had taken by the stop shows that.
+    needs = max(file.size * growth, requested, vanished(evidence) if evidence.stop else 0)
     if needs < max(_SMALLEST, evidence.shortfall or 0):
         return None
-    could_have = (evidence.room or 0) + sum(row.bytes for row in evidence.held if row.origins != ("frame",))
+    could_have = (evidence.room or 0) + evidence.held.total() - evidence.held.in_frames()
     strength = Strength.POSSIBLE
     if needs * _LARGE_SHARE >= could_have:
         strength = Strength.CERTAIN if header or file.size > (evidence.room or 0) else Strength.LIKELY
@@ -136,7 +138,8 @@ def _reader_name(found: Reading) -> str:
 def _summary(found: Reading, loaded: LoadedFile, requested: int) -> str:
     name, reader, size = f"`{loaded.file.label}`", f"`{_reader_name(found)}`", format_bytes(loaded.file.size)
     if found.reader == "npz":
-        return f"{reader} reads a whole array of {name} into memory at once: {format_bytes(requested)}."
+        figure = f": {format_bytes(requested)}" if requested else ""
+        return f"{reader} reads a whole array of {name} into memory at once{figure}."
     if header := loaded.header:
         size = f"{format_shape(header.shape)} {header.dtype} is {format_bytes(header.bytes)}"
     elif found.reader in _GROWTH and found.reader != "stream":

@@ -57,5 +57,5 @@ def _start_again(pool: Pool, parsed: ParsedCell, call: ast.Call, edit: Edit) -> 
     statement = parsed.top_level(call)
     if not isinstance(statement, ast.Assign) or statement.value is not call:
         raise UnsafeEdit("the pool cannot be made again by itself")
-    code = edit.source[edit.moved(parsed.start(statement)) : edit.moved(parsed.end(statement))]
+    code = edit.between(parsed.start(statement), parsed.end(statement))
     return Action("run", f"Start `{pool.label}` again", {"code": code})
