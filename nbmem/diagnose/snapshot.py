@@ -34,7 +34,7 @@ class Drift:
 
     exact: bool = False  # the snapshot is from the start of the failed statement, and not only of its cell
     changed: tuple[Note, ...] = ()  # as they were
-    closures: frozenset[str] = frozenset()  # functions whose own state has changed
+    lost: frozenset[str] = frozenset()  # names with a change that no note can put back, as in a closure
     known: Mapping[str, Note] = field(default_factory=dict)  # by path
     whole: frozenset[str] = frozenset()  # the paths of which every part is known
     drew_random_numbers: bool = False
@@ -52,13 +52,17 @@ class Snapshot:
         self._random = _random_states(self._names, namespace)
 
     def drift(self, namespace: Mapping[str, object], *, exact: bool) -> Drift:
-        from nbmem.holders.passive import resolve  # not at load, as it brings the whole scan along
+        from nbmem.holders.passive import MISSING, resolve  # not at load, as it brings the whole scan along
 
         now = _random_states(self._names, namespace)
+        values = {note: resolve(path, namespace) for path, note in self.notes.items()}
+        changed = tuple(note for note, value in values.items() if not _still_holds(note, value))
+        lost = {note.name for note in changed if values[note] is MISSING or not _can_go_back(note, values[note])}
+        lost |= {name for name, state in self._closures.items() if _closure_state(namespace.get(name)) != state}
         return Drift(
             exact,
-            tuple(note for path, note in self.notes.items() if not _still_holds(note, resolve(path, namespace))),
-            frozenset(name for name, state in self._closures.items() if _closure_state(namespace.get(name)) != state),
+            changed,
+            frozenset(lost),
             dict(self.notes),
             frozenset(self._whole),
             any(_plain(state) != _plain(now.get(key, state)) for key, state in self._random.items()),
@@ -96,6 +100,13 @@ def _still_holds(note: Note, value: object) -> bool:
     return now == note.number or (now != now and note.number != note.number)  # NaN equals nothing
 
 
+def _can_go_back(note: Note, value: Any) -> bool:
+    """A container must have grown, and a set has no order to tell its new items by."""
+    if not note.is_length:
+        return True
+    return id(type(value)) in _CONTAINERS and len(value) >= note.number and not (type(value) is set and note.number)
+
+
 def _parts(value: Any) -> dict[str, object] | None:
     """The items of a small dict, or the attributes of an object of the notebook's own class, by their spelling."""
     cls = type(value)
@@ -105,7 +116,10 @@ def _parts(value: Any) -> dict[str, object] | None:
     elif cls is SimpleNamespace or (type(cls) is type and vars(cls).get("__module__") == "__main__"):
         from nbmem.holders.passive import instance_dict
 
-        if 0 < len(own := dict(instance_dict(value))) <= 2 * _MOST_PARTS:
+        # A meter may start from its class's `total = 0`, and get an attribute of its own at the first update.
+        numbers = ((key, item) for key, item in vars(cls).items() if type(item) is int or type(item) is float)
+        defaults = {key: item for key, item in numbers if not key.startswith("__")}
+        if 0 < len(own := defaults | dict(instance_dict(value))) <= 2 * _MOST_PARTS:
             return {f".{key}": item for key, item in own.items() if type(key) is str and key.isidentifier()}
     return None
 

@@ -53,12 +53,9 @@ class Accumulators:
         aliases = {other for other, value in values.items() if value.identity == values[name].identity}
         if self._last_use({name} if values[name].kind == "number" else aliases, self._since_snapshot()):
             return None
-        changed = [note for note in drift.changed if note.name == name]
-        if name in drift.closures or not all(map(self._is_measured, changes)):
+        if name in drift.lost or not all(map(self._is_measured, changes)):
             return None
-        if any(note.is_length and note.path == name and (values[name].length or 0) < note.number for note in changed):
-            return None
-        return [_restoring(note) for note in changed]
+        return [_restoring(note) for note in drift.changed if note.name == name]
 
     def _is_measured(self, touch: Touch) -> bool:
         """Whether the numbers and lengths tell all that this change may have done."""

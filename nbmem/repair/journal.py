@@ -84,6 +84,8 @@ class Journal:
                 shortfalls.append(self._undos.pop()())
             except Refusal as refusal:
                 shortfalls.append(str(refusal))
+            except Exception as error:  # the user may have deleted what it restores; the other steps still count
+                shortfalls.append(f"One step could not be taken back: {type(error).__name__}: {error}.".splitlines()[0])
         return [sentence for sentence in shortfalls if sentence]
 
 

@@ -61,7 +61,7 @@ class FailedRun:
         The list is empty for a change that was only measured, as one made through a method, an alias or a closure.
         """
         drift = self._evidence.drift
-        measured = {note.name for note in drift.changed} | drift.closures
+        measured = {note.name for note in drift.changed} | drift.lost
         if self._skipped or not drift.exact:  # then earlier statements may have made them
             called = [call.func for call in calls(self._site.statement) if call not in self._skipped]
             measured &= reached(self._evidence.cells, called).keys()
@@ -124,9 +124,10 @@ class FailedRun:
             and (scope.code is self._site.statement or self._may_have_run(touch.target, scope))
         }
         looped = {
-            root_name(node.iter)
+            touch.name
             for node in ast.walk(self._site.statement)
             if isinstance(node, ast.For | ast.comprehension)
+            for touch in touches(node.iter)
         }
         files = {name for name in lasting & looped if name in values and values[name].type.startswith("_io.")}
         return sorted(iterators & read | files)

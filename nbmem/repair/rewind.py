@@ -3,6 +3,7 @@
 import ast
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import takewhile
 
 from nbmem.diagnose.evidence import Evidence, Frame
 from nbmem.records import Action
@@ -39,6 +40,8 @@ def plan_rewind(evidence: Evidence, site: Site) -> Rewind:
             f"The failed run made {plural(evidence.optimizer_steps, 'optimizer step')}, which cannot be taken back: "
             f"the loop starts again from the present weights{scheduled}."
         )
+    if _failed_in_optimizer(evidence) and not _failed_in_optimizer(evidence, "_init_group"):
+        rewind.caveats.append("The failure came in the middle of an optimizer step, which may have moved some weights.")
     if iterators := run.consumed_iterators():
         rewind.caveats.append(f"The failed run took items from {listed(iterators)}, and they will not come again.")
     if run.appended_to_a_file():
@@ -83,8 +86,17 @@ def _clear_autograd(rewind: Rewind, evidence: Evidence, site: Site, run: FailedR
     )
     if trained and run.calls("step", "zero_grad"):
         rewind.actions.append(Action("clear_gradients", "Clear the failed step's gradients", {"names": trained}))
+        if _failed_in_optimizer(evidence, "_init_group"):
+            description = "Drop the optimizer state that the failed step had half made"
+            rewind.actions.append(Action("drop_unused_state", description, {"names": trained}))
     elif trained:
         rewind.caveats.append("The gradients that the failed run had added to are added to again.")
+
+
+def _failed_in_optimizer(evidence: Evidence, function: str = "step") -> bool:
+    """In one of torch's own update rules, and not in a closure or hook that it called."""
+    own = takewhile(lambda frame: not frame.is_users, reversed(evidence.frames))
+    return any(frame.module.startswith("torch.optim.") and frame.function.endswith(function) for frame in own)
 
 
 def _repeat_random_draws(evidence: Evidence, site: Site, done_inside: list[ast.stmt]) -> list[Action]:

@@ -114,12 +114,12 @@ class Mender:
         with self._turn():
             if (journal := self._journal) is None:
                 raise Refusal("There is no fix to undo; `%nbmem why` shows the last failure.")
-            self._journal, edits = None, journal.reverse_edits
-            shortfalls = journal.undo()
+            edits, shortfalls = journal.reverse_edits, journal.undo()
+            self._journal = None  # only now, so that an interrupted undo can be asked for again
             if self._session.case:
                 self._session.case.closed_because = "the last fix was undone"
             titles = "; ".join(fix.title for fix in journal.fixes)
-            lasting = "What the cell computed after the fix, optimizer steps included, stays as it is."
+            lasting = "All else that the cell computed after the fix, optimizer steps included, stays as it is."
             return " ".join([f"Undone: {titles}.", *shortfalls, lasting]), edits
 
     async def _mend(self, fix: Fix, keep_going: bool, request: Request | None, in_place: bool) -> BaseException | None:

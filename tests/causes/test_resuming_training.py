@@ -79,3 +79,21 @@ def test_an_object_that_holds_a_model_is_not_made_again_to_empty_its_history(not
     assert fix["effect"] == "same-results" and "Empty `trainer.history`" in fix["steps"]
     notebook.fix()
     assert notebook.value("[id(trainer.model), len(trainer.history)]") == [model, 4]
+
+
+WIDE = """
+model = nn.Linear(3000, 3000)
+opt = torch.optim.Adam(model.parameters())"""
+ONE_STEP = "for step in range(1):\n    opt.zero_grad()\n    model(torch.ones(3000)).sum().backward()\n    opt.step()"
+
+
+def test_a_failure_while_the_optimizer_makes_its_state_leaves_it_usable(notebook):
+    assert first_fix(notebook, SETUP + WIDE, ONE_STEP)["effect"] == "same-results"
+    notebook.limit(None)
+    notebook.fix()
+    assert notebook.value("[int(entry['step']) for entry in opt.state.values()]") == [1, 1]
+
+
+def test_a_failure_in_the_middle_of_a_step_is_not_same_results(notebook):
+    fix = first_fix(notebook, f"{SETUP}{WIDE}\n{ONE_STEP}\nopt.zero_grad()", ONE_STEP)
+    assert fix["effect"] == "changes-meaning" and "middle of an optimizer step" in fix["note"]

@@ -98,6 +98,16 @@ def test_random_draws_are_repeated(short):
     assert short.value("drawn[:2] == expected")
 
 
+def test_undo_goes_on_past_what_has_been_deleted(short):
+    short.ok("book = {'seen': 5}")
+    short.fail(
+        f"log = []\nfor i in range(4):\n    log.append(i)\n    book['seen'] += 1\n    n = {BIG} if i == 2 else 0"
+    )
+    short.fix()
+    assert "could not be taken back: NameError" in short.ok("del book", "%nbmem undo").text
+    assert short.value("log") == [0, 1, 2]
+
+
 def test_a_dry_run_lists_the_steps_and_changes_nothing(short):
     short.fail("seen, log = 0, []\n" + LOOP)
     text = short.ok("%nbmem fix --dry-run").text
@@ -188,6 +198,7 @@ COUNTER = "def make():\n    n = 0\n    def tick():\n        nonlocal n\n        
     ("earlier", "loop", "warning"),
     [
         ("rows = np.arange(4.0)\ndef halve(a):\n    a /= 2", "for i in range(4):\n    halve(rows)", "changed `rows`"),
+        ("import io\nlines = io.StringIO('a\\n' * 4)", "for i, line in enumerate(lines):", "items from `lines`"),
         (COUNTER, "for i in range(4):\n    tick()", "changed `tick`"),
         ("rows = np.ones((4, 2))", "for i, row in enumerate(rows):\n    row /= 2", "changed `rows`"),
         ("rows = np.arange(4.0)", "for i in range(4):\n    row = rows[i]\n    rows[i] = row / 2", "changed `rows`"),

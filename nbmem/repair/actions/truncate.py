@@ -9,12 +9,10 @@ from nbmem.holders.passive import resolve
 from nbmem.repair.workbench import Undo, Workbench, is_light
 
 
-def apply(bench: Workbench, target: str, length: int) -> Undo | None:
+def apply(bench: Workbench, target: str, length: int) -> Undo:
     container = resolve(target, bench.shell.namespace)
     if not isinstance(container, list | deque | dict | set) or len(container) < length:
         raise Refusal(f"`{target}` has changed since the failure; run the cell again.")
-    if length and isinstance(container, set):
-        return None  # a set has no order to cut by, and takes the same items again without change
     added: list[Any] = list(islice(container.items() if isinstance(container, dict) else container, length, None))
     kept = [added] if is_light(added) else []
     _cut(container, length)
