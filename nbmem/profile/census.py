@@ -1,5 +1,6 @@
 """Every holder that the shell keeps alive, with the cells that made it and last used it."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -10,6 +11,7 @@ from nbmem.shell import Shell
 from nbmem.source.names import last_binding, mentions
 
 _ROWS_DATED = 60
+_FRAME_LOCAL = re.compile(r" in [\w<>]+\(\)")
 
 
 def shell_roots(shell: Shell) -> list[Root]:
@@ -38,4 +40,11 @@ def _dated(holder: Holder, cells: Sequence[Cell]) -> Holder:
     uses = (next(mentions(cells, name), None) for name in names)
     made = shown + [site.parsed.cell.count for site in bindings if site and site.parsed.cell.count]
     used = shown + [site.parsed.cell.count for site in uses if site and site.parsed.cell.count]
-    return replace(holder, made_in=min(made, default=None), last_used_in=max(used, default=None))
+    # Beside a variable, the arguments through which it was passed down are only noise.
+    plain = [name for name in holder.names if holder.hidden or not _FRAME_LOCAL.search(name)]
+    return replace(
+        holder,
+        names=tuple(plain) or holder.names,
+        made_in=min(made, default=None),
+        last_used_in=max(used, default=None),
+    )
