@@ -104,7 +104,10 @@ def _definitions(edit: Edit, until: int) -> Iterator[Action]:
         changes_code = any(_is_changed(function, parsed, edit) for function in functions)
         arguments = {"code": excerpts.only(parsed, statement), "cell": parsed.cell}
         if changes_code and isinstance(statement, Function | ast.ClassDef):
-            yield Action("define", f"Define `{statement.name}` again", {**arguments, "name": statement.name})
+            defaults = (value for one in functions for value in (*one.args.defaults, *one.args.kw_defaults) if value)
+            kept = not any(_is_changed(value, parsed, edit) for value in defaults)
+            arguments |= {"name": statement.name, "keep_defaults": kept}
+            yield Action("define", f"Define `{statement.name}` again", arguments)
         elif _is_inserted(start, end, edit):
             yield Action("run", f"Run `{parsed.text(statement).splitlines()[0]}`", arguments)
         elif changes_code:

@@ -97,3 +97,28 @@ def test_a_failure_while_the_optimizer_makes_its_state_leaves_it_usable(notebook
 def test_a_failure_in_the_middle_of_a_step_is_not_same_results(notebook):
     fix = first_fix(notebook, f"{SETUP}{WIDE}\n{ONE_STEP}\nopt.zero_grad()", ONE_STEP)
     assert fix["effect"] == "changes-meaning" and "middle of an optimizer step" in fix["note"]
+
+
+EVALUATOR = """import torch
+from torch import nn
+torch.manual_seed(0)
+scale, model, x = 2, nn.Sequential(nn.Linear(8, 4096), nn.Tanh(), nn.Linear(4096, 1)), torch.randn(1024, 8)
+class Base:
+    def predict(self):
+        return model(x)
+class Evaluator(Base):
+    def predict(self, scale=scale):
+        outputs = []
+        for _ in range(12):
+            outputs.append(super().predict() * scale)
+        return torch.cat(outputs).sum().item()
+evaluator, scale = Evaluator(), 3"""
+
+
+def test_a_method_that_is_defined_again_keeps_its_instances_its_super_and_its_defaults(notebook, plain):
+    notebook.ok(EVALUATOR)
+    notebook.limit(120)
+    assert "Define `Evaluator` again" in notebook.finding("total = evaluator.predict()")["fixes"][0]["steps"]
+    notebook.fix()
+    plain.ok(*notebook.sources)
+    assert notebook.value("total") == pytest.approx(plain.value("total"))

@@ -1,5 +1,6 @@
 """Define an edited function or class again, so that all that already refers to it gets the new code."""
 
+import inspect
 from types import FunctionType
 
 from nbmem.records import Cell
@@ -9,11 +10,13 @@ _METHODS = (FunctionType, staticmethod, classmethod, property)
 _FUNCTION_PARTS = ("__code__", "__defaults__", "__kwdefaults__")
 
 
-def apply(bench: Workbench, code: str, cell: Cell, name: str) -> Undo:
+def apply(bench: Workbench, code: str, cell: Cell, name: str, keep_defaults: bool = False) -> Undo:
     namespace = bench.shell.namespace
     old = namespace.get(name)
     bench.run(code, cell)
     new = namespace[name]
+    if keep_defaults:
+        _copy_defaults(old, new)
     if isinstance(old, type) and isinstance(new, type):
         _point_super_at(old, new)
         changes = {key: value for key, value in vars(new).items() if isinstance(value, _METHODS)}
@@ -39,6 +42,18 @@ def apply(bench: Workbench, code: str, cell: Cell, name: str) -> Undo:
         return None
 
     return undo
+
+
+def _copy_defaults(old: object, new: object) -> None:
+    """A default is worked out when the function is defined, and its variable may have changed since."""
+    if isinstance(old, type) and isinstance(new, type):
+        for key in vars(old).keys() & vars(new).keys():
+            if isinstance(vars(new)[key], _METHODS):
+                _copy_defaults(vars(old)[key], vars(new)[key])
+        return
+    old, new = (inspect.unwrap(one) if callable(one) else one for one in (old, new))
+    if isinstance(old, FunctionType) and isinstance(new, FunctionType) and old.__name__ == new.__name__:
+        new.__defaults__, new.__kwdefaults__ = old.__defaults__, old.__kwdefaults__
 
 
 def _point_super_at(old: type, new: type) -> None:
