@@ -8,7 +8,6 @@ from nbmem.source.names import calls
 from nbmem.source.parsing import parse
 
 SETUP = "import json, numpy as np, pandas as pd, torch\nfrom torch.utils.data import DataLoader, Dataset"
-TIGHT = "%config NbMem.host_limit = (m := __import__('psutil').Process().memory_info()).rss - m.shared + {} * 2**20"
 CLIPS = """
     class Clips(Dataset):
         def __init__(self, paths):
@@ -71,7 +70,7 @@ def test_maps_the_file_that_a_persistent_worker_asked_for(notebook):
 
 
 def test_later_writes_work_and_leave_the_file_alone(notebook, folder):
-    notebook.ok(TIGHT.format(250))
+    notebook.guard(180)
     finding = notebook.finding("x = np.load(big)\nx[1] += 5\nresult = float(x[1, 0])")
     assert finding["fixes"][0]["title"].endswith('`mmap_mode="c"`')
     notebook.fix()
@@ -81,7 +80,7 @@ def test_later_writes_work_and_leave_the_file_alone(notebook, folder):
 def test_maps_a_checkpoint(notebook, plain, tmp_path):
     path = str(tmp_path / "weights.pt")
     plain.ok(f"import torch\ntorch.save({{'big': torch.empty(2**26), 'bias': torch.ones(3)}}, {path!r})")
-    notebook.ok(TIGHT.format(250))
+    notebook.guard(180)
     finding = notebook.finding(f"bias = torch.load({path!r})['bias'].tolist()")
     assert finding["fixes"][0]["title"].endswith("`mmap=True`")
     notebook.fix()
