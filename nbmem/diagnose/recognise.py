@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from nbmem import tracebacks
-from nbmem.diagnose.dead_workers import death_notice
 from nbmem.diagnose.wordings import WORDINGS, Backing, Form, Wording
+from nbmem.diagnose.workers.deaths import death_notice
 from nbmem.guard import MemoryStop
 from nbmem.records import DeviceAccount, Process, Record, Resource
 from nbmem.units import GIB, parse_bytes

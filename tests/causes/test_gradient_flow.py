@@ -5,7 +5,7 @@ from textwrap import dedent
 
 import pytest
 
-from nbmem.diagnose.gradient_flow import Fate, GradientFlow
+from nbmem.diagnose.models.gradient_flow import Fate, GradientFlow
 from nbmem.records import Cell, Value
 from nbmem.source.names import calls
 from nbmem.source.parsing import parse

@@ -11,7 +11,7 @@ SETUP = """
 """
 # The cause `unknown` collects nothing, which leaves a place from which to look at a live failure.
 WATCH = """
-    from nbmem.diagnose import loaders as _loaders
+    from nbmem.diagnose.workers import loaders as _loaders
     from nbmem.diagnose.causes import unknown as _unknown
     def _watch(live):
         del _unknown.collect

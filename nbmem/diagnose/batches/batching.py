@@ -10,7 +10,7 @@ from nbmem.diagnose.batches.settings import Setting, find_option, find_setting
 from nbmem.diagnose.batches.tracing import Link, argument_for, code_in_reach, default_for
 from nbmem.diagnose.capture import Live
 from nbmem.diagnose.evidence import Frame
-from nbmem.diagnose.loaders import Loader, argument, construction, loaders_in_reach
+from nbmem.diagnose.workers.loaders import Loader, argument, construction, loaders_in_reach
 from nbmem.holders.passive import MISSING
 from nbmem.source.editing import keyword
 from nbmem.source.makers import Maker, makers_of

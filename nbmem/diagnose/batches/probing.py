@@ -11,9 +11,9 @@ from typing import Any, Literal, NamedTuple
 
 from nbmem.diagnose.batches.ledger import Abandoned, Ledger, Limits, Trait
 from nbmem.diagnose.capture import Live
-from nbmem.diagnose.forward_pass import submodules
 from nbmem.diagnose.marks import Marks
-from nbmem.diagnose.nearby import nearby
+from nbmem.diagnose.models.forward_pass import submodules
+from nbmem.diagnose.running.nearby import nearby
 from nbmem.holders.passive import class_module, instance_dict, is_a
 from nbmem.units import MIB
 

@@ -9,7 +9,7 @@ from nbmem.diagnose.batches.batching import Batching, calling_frames
 from nbmem.diagnose.batches.rows import Form, layout, whole_number
 from nbmem.diagnose.capture import Live
 from nbmem.diagnose.evidence import Frame
-from nbmem.diagnose.running_scopes import block_of
+from nbmem.diagnose.running.scopes import block_of
 from nbmem.holders import describe
 from nbmem.holders.passive import MISSING, full_name, is_a
 from nbmem.source.changes import touches

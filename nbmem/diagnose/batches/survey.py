@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any
 
-from nbmem.diagnose.accumulators import find_accumulators
 from nbmem.diagnose.batches import replays
 from nbmem.diagnose.batches.batching import Batching, batchings, calling_frames
 from nbmem.diagnose.batches.frameworks import Framework, find_framework
@@ -15,8 +14,9 @@ from nbmem.diagnose.batches.steps import Step, find_step, peek
 from nbmem.diagnose.batches.tracing import code_in_reach
 from nbmem.diagnose.capture import Live
 from nbmem.diagnose.evidence import Evidence
-from nbmem.diagnose.model_budget import optimized, state_size
-from nbmem.diagnose.nearby import nearby
+from nbmem.diagnose.models.budget import optimized, state_size
+from nbmem.diagnose.running.accumulators import find_accumulators
+from nbmem.diagnose.running.nearby import nearby
 from nbmem.holders import describe
 from nbmem.holders.passive import instance_dict, is_a
 from nbmem.records import Holder

@@ -9,11 +9,11 @@ operand with no name, such as `model(x)`, has its shape deduced from the request
 meet. The result changes, since the broadcast one was wrong. A smaller batch would only hide the mistake.
 """
 
-from nbmem.diagnose.broadcasts import Broadcast, find_broadcast
+from nbmem.diagnose.arrays.broadcasts import Broadcast, find_broadcast
 from nbmem.diagnose.evidence import Evidence
-from nbmem.diagnose.lineage import label
 from nbmem.diagnose.request import is_last_straw
 from nbmem.diagnose.rewrites.alignment import align
+from nbmem.diagnose.running.lineage import label
 from nbmem.records import Advice, Finding, Fix, Strength
 from nbmem.source.editing import UnsafeEdit
 from nbmem.units import format_bytes, format_dimensions, format_shape

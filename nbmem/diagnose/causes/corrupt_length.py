@@ -11,9 +11,9 @@ smaller batch and fewer workers cannot help, so that advice is left out.
 
 from dataclasses import dataclass
 
-from nbmem.diagnose.bad_lengths import CODECS, BadLength, bad_lengths
 from nbmem.diagnose.capture import Live
 from nbmem.diagnose.evidence import Evidence
+from nbmem.diagnose.files.bad_lengths import CODECS, BadLength, bad_lengths
 from nbmem.records import Advice, Finding, Strength
 from nbmem.units import format_bytes, format_shape, listed, plural
 

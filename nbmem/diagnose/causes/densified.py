@@ -15,10 +15,10 @@ from dataclasses import dataclass
 
 from nbmem.diagnose.capture import Live
 from nbmem.diagnose.evidence import Evidence, Frame
-from nbmem.diagnose.lineage import Step, assigned_name, failing_steps, label, names_read
 from nbmem.diagnose.request import blame, blamed_size, is_last_straw
 from nbmem.diagnose.rewrites import sparsity
-from nbmem.diagnose.running_scopes import block_of
+from nbmem.diagnose.running.lineage import Step, assigned_name, failing_steps, label, names_read
+from nbmem.diagnose.running.scopes import block_of
 from nbmem.holders.passive import attribute, is_a
 from nbmem.records import Advice, Effect, Finding, Fix
 from nbmem.source.editing import UnsafeEdit

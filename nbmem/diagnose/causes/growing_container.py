@@ -13,13 +13,13 @@ import ast
 from dataclasses import dataclass
 from textwrap import shorten
 
-from nbmem.diagnose.accumulators import Accumulator, Accumulators, find_accumulators, vanished
 from nbmem.diagnose.capture import Live
 from nbmem.diagnose.evidence import Evidence
-from nbmem.diagnose.forward_pass import ForwardPass, find_forward_pass
-from nbmem.diagnose.model_budget import Budget
+from nbmem.diagnose.models.budget import Budget
+from nbmem.diagnose.models.forward_pass import ForwardPass, find_forward_pass
 from nbmem.diagnose.rewrites.kept_values import move_kept_to_cpu
-from nbmem.diagnose.running_scopes import RunningScope, length_of, running_scopes
+from nbmem.diagnose.running.accumulators import Accumulator, Accumulators, find_accumulators, vanished
+from nbmem.diagnose.running.scopes import RunningScope, length_of, running_scopes
 from nbmem.records import Advice, Finding, Fix, Strength
 from nbmem.source.editing import UnsafeEdit
 from nbmem.source.names import last_name

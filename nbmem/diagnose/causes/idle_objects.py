@@ -13,9 +13,9 @@ from dataclasses import dataclass
 
 from nbmem.diagnose.capture import Live
 from nbmem.diagnose.evidence import Evidence
-from nbmem.diagnose.idleness import Group, idle_groups
 from nbmem.diagnose.in_the_way import fewest, gap, weigh
 from nbmem.diagnose.movable import Destinations, Survey
+from nbmem.diagnose.movable.idleness import Group, idle_groups
 from nbmem.errors import Refusal
 from nbmem.records import Action, Advice, Finding, Fix
 from nbmem.units import format_bytes, listed

@@ -12,11 +12,11 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
+from nbmem.diagnose.arrays.joins import Join, Size, failing_join
 from nbmem.diagnose.capture import Live
 from nbmem.diagnose.evidence import Evidence
-from nbmem.diagnose.joins import Join, Size, failing_join
-from nbmem.diagnose.lineage import name_of
 from nbmem.diagnose.request import is_last_straw
+from nbmem.diagnose.running.lineage import name_of
 from nbmem.holders import describe
 from nbmem.records import Advice, Finding, Strength
 from nbmem.units import format_bytes, listed

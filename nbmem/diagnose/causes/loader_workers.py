@@ -15,10 +15,10 @@ from collections.abc import Sequence
 from nbmem.diagnose.backing import is_sending
 from nbmem.diagnose.capture import Live
 from nbmem.diagnose.evidence import Evidence
-from nbmem.diagnose.pools import Pool, pool_in_reach
 from nbmem.diagnose.rewrites.fewer_workers import fewest_workers, lighter_loader
 from nbmem.diagnose.rewrites.smaller_pool import smaller_pool
-from nbmem.diagnose.worker_load import WorkerLoad, worker_load
+from nbmem.diagnose.workers.load import WorkerLoad, worker_load
+from nbmem.diagnose.workers.pools import Pool, pool_in_reach
 from nbmem.records import Advice, Finding, Fix, Strength
 from nbmem.units import MIB, format_bytes, plural
 

@@ -12,13 +12,13 @@ they carry no graph. Where a cell that has not run yet may well call `backward()
 import ast
 from dataclasses import dataclass
 
-from nbmem.diagnose.accumulators import Accumulators, find_accumulators, vanished
 from nbmem.diagnose.capture import Live
 from nbmem.diagnose.evidence import Evidence
-from nbmem.diagnose.forward_pass import ForwardPass, find_forward_pass
-from nbmem.diagnose.gradient_flow import attached
+from nbmem.diagnose.models.forward_pass import ForwardPass, find_forward_pass
+from nbmem.diagnose.models.gradient_flow import attached
 from nbmem.diagnose.rewrites.no_grad import Placement, awaits_backward, inference_only, place_no_grad
-from nbmem.diagnose.running_scopes import RunningScope, running_scopes
+from nbmem.diagnose.running.accumulators import Accumulators, find_accumulators, vanished
+from nbmem.diagnose.running.scopes import RunningScope, running_scopes
 from nbmem.records import Advice, Finding, Fix, Holder, Strength
 from nbmem.source.editing import UnsafeEdit
 from nbmem.units import MIB, format_bytes, listed, plural

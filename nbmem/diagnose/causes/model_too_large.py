@@ -11,12 +11,12 @@ each come to, and whether that fits. Activations come on top of these figures.
 import ast
 from collections.abc import Iterator
 
-from nbmem.diagnose.accumulators import vanished
 from nbmem.diagnose.capture import Live
 from nbmem.diagnose.evidence import Evidence
-from nbmem.diagnose.model_budget import LORA_RANK, Budget, measure_models
+from nbmem.diagnose.models.budget import LORA_RANK, Budget, measure_models
 from nbmem.diagnose.rewrites.no_grad import flow_of
-from nbmem.diagnose.running_scopes import running_scopes
+from nbmem.diagnose.running.accumulators import vanished
+from nbmem.diagnose.running.scopes import running_scopes
 from nbmem.records import Advice, Finding, Holder, Strength
 from nbmem.units import format_bytes
 

@@ -13,12 +13,12 @@ import ast
 import math
 from dataclasses import dataclass
 
+from nbmem.diagnose.arrays.feeds import Feed, failing_feed
 from nbmem.diagnose.capture import Live
 from nbmem.diagnose.evidence import Evidence
-from nbmem.diagnose.feeds import Feed, failing_feed
-from nbmem.diagnose.lineage import Step, failing_steps, label, name_of
 from nbmem.diagnose.request import blame, is_request, requested_for
 from nbmem.diagnose.rewrites.aliasing import COPIERS, alias
+from nbmem.diagnose.running.lineage import Step, failing_steps, label, name_of
 from nbmem.holders.passive import is_a
 from nbmem.records import Advice, Finding, Fix, Strength, Value
 from nbmem.source.editing import UnsafeEdit

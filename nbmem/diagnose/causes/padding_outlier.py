@@ -17,11 +17,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from nbmem.diagnose.arrays.sequences import as_sequence, has_plain_length, items_behind
 from nbmem.diagnose.capture import Live
 from nbmem.diagnose.evidence import Evidence
-from nbmem.diagnose.lineage import label, name_of
 from nbmem.diagnose.request import is_last_straw, requested_for
-from nbmem.diagnose.sequences import as_sequence, has_plain_length, items_behind
+from nbmem.diagnose.running.lineage import label, name_of
 from nbmem.holders import describe
 from nbmem.records import Advice, Finding, Strength
 from nbmem.units import format_bytes, format_dimensions, plural

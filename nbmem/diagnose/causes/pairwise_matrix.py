@@ -13,11 +13,11 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from nbmem.diagnose.broadcasts import find_broadcast
+from nbmem.diagnose.arrays.broadcasts import find_broadcast
+from nbmem.diagnose.arrays.shapes import Shape, Shapes
 from nbmem.diagnose.evidence import Evidence
-from nbmem.diagnose.lineage import Step, failing_steps, in_evaluation_order, label, lineage, name_of, names_read
 from nbmem.diagnose.request import blame, blamed_size
-from nbmem.diagnose.shapes import Shape, Shapes
+from nbmem.diagnose.running.lineage import Step, failing_steps, in_evaluation_order, label, lineage, name_of, names_read
 from nbmem.records import Advice, Finding, Value
 from nbmem.source.names import last_name
 from nbmem.units import format_bytes, format_dimensions, plural

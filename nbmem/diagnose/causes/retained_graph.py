@@ -8,12 +8,12 @@ differentiated later, detaching would change the training, so the advice is a ba
 state gets advice too: detaching it between chunks limits how far back the gradients reach.
 """
 
-from nbmem.diagnose.accumulators import Accumulator, Accumulators, find_accumulators
 from nbmem.diagnose.capture import Live
 from nbmem.diagnose.evidence import Evidence
-from nbmem.diagnose.gradient_flow import Fate
+from nbmem.diagnose.models.gradient_flow import Fate
 from nbmem.diagnose.rewrites.kept_values import convert_kept
 from nbmem.diagnose.rewrites.no_grad import flow_of
+from nbmem.diagnose.running.accumulators import Accumulator, Accumulators, find_accumulators
 from nbmem.records import Advice, Finding, Fix, Strength
 from nbmem.source.editing import UnsafeEdit
 from nbmem.source.names import calls, last_name

@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from nbmem.diagnose.capture import Live
 from nbmem.diagnose.evidence import Evidence
 from nbmem.diagnose.rewrites.fewer_workers import lighter_loader
-from nbmem.diagnose.worker_load import WorkerLoad, worker_load
+from nbmem.diagnose.workers.load import WorkerLoad, worker_load
 from nbmem.records import Advice, Finding, Fix, Limit, Strength
 from nbmem.units import format_bytes
 

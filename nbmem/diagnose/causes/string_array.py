@@ -16,13 +16,13 @@ from dataclasses import dataclass
 from statistics import median_low
 from typing import Any
 
+from nbmem.diagnose.arrays.feeds import failing_feed
+from nbmem.diagnose.arrays.sequences import as_sequence, items_behind
 from nbmem.diagnose.capture import Live
 from nbmem.diagnose.evidence import Evidence
-from nbmem.diagnose.feeds import failing_feed
-from nbmem.diagnose.lineage import Step, failing_steps, label
 from nbmem.diagnose.recognise import itemsize
 from nbmem.diagnose.request import blame, is_last_straw, is_request, is_unstated
-from nbmem.diagnose.sequences import as_sequence, items_behind
+from nbmem.diagnose.running.lineage import Step, failing_steps, label
 from nbmem.holders.passive import is_a
 from nbmem.records import Advice, Finding, Fix, Strength
 from nbmem.source.editing import Editor, UnsafeEdit, keyword

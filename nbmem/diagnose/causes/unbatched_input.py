@@ -13,13 +13,13 @@ Everything else gets advice.
 import ast
 from dataclasses import dataclass
 
+from nbmem.diagnose.arrays.whole_datasets import WholeInput, find_feed, whole_dataset
 from nbmem.diagnose.capture import Live
 from nbmem.diagnose.evidence import Evidence
-from nbmem.diagnose.forward_pass import ForwardPass, find_forward_pass
+from nbmem.diagnose.models.forward_pass import ForwardPass, find_forward_pass
+from nbmem.diagnose.models.row_independence import mixes_rows, returns_one_tensor, uses_dropout
 from nbmem.diagnose.rewrites.no_grad import awaits_backward, inference_only, place_no_grad
 from nbmem.diagnose.rewrites.slices import TENSOR_FIELDS, per_slice, run_in_slices, slice_size
-from nbmem.diagnose.row_independence import mixes_rows, returns_one_tensor, uses_dropout
-from nbmem.diagnose.whole_datasets import WholeInput, find_feed, whole_dataset
 from nbmem.records import Action, Advice, Finding, Fix, Strength
 from nbmem.source.editing import Editor, UnsafeEdit
 from nbmem.source.names import calls, last_name

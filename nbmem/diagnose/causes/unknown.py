@@ -5,7 +5,7 @@ the place that ran out. `%%memprofile` at the top of the cell shows which line t
 """
 
 from nbmem.diagnose.evidence import Evidence
-from nbmem.diagnose.lineage import failing_steps, label
+from nbmem.diagnose.running.lineage import failing_steps, label
 from nbmem.records import Advice, Finding, Strength
 from nbmem.units import format_bytes, format_dimensions
 

@@ -15,14 +15,14 @@ from dataclasses import dataclass
 
 import psutil
 
-from nbmem.diagnose.accumulators import vanished
 from nbmem.diagnose.capture import Live
 from nbmem.diagnose.evidence import Evidence
-from nbmem.diagnose.file_formats import NpyHeader, npy_header, sniff
-from nbmem.diagnose.files import File, files_in_reach
-from nbmem.diagnose.loaders import loaders_in_reach
-from nbmem.diagnose.readers import Reader, Reading, reading
+from nbmem.diagnose.files.formats import NpyHeader, npy_header, sniff
+from nbmem.diagnose.files.in_reach import File, files_in_reach
+from nbmem.diagnose.files.readers import Reader, Reading, reading
 from nbmem.diagnose.rewrites.mapped_load import map_array, map_tensors
+from nbmem.diagnose.running.accumulators import vanished
+from nbmem.diagnose.workers.loaders import loaders_in_reach
 from nbmem.records import Action, Advice, Finding, Fix, Strength
 from nbmem.source.editing import UnsafeEdit
 from nbmem.units import MIB, format_bytes, format_shape

@@ -13,9 +13,9 @@ import ast
 from dataclasses import replace
 
 from nbmem.diagnose.evidence import Evidence
-from nbmem.diagnose.lineage import Step, assigned_name, binding, failing_steps, label, names_read
 from nbmem.diagnose.request import blame, is_crowded_out, is_last_straw, requested_for
 from nbmem.diagnose.rewrites.narrowing import asks_for_float64, narrow
+from nbmem.diagnose.running.lineage import Step, assigned_name, binding, failing_steps, label, names_read
 from nbmem.guard import margin
 from nbmem.records import Action, Advice, Finding, Fix, Strength
 from nbmem.source.editing import UnsafeEdit

@@ -4,7 +4,7 @@ import ast
 from typing import NamedTuple
 
 from nbmem.diagnose.evidence import Evidence
-from nbmem.diagnose.lineage import Step, assigned_name, binding, label
+from nbmem.diagnose.running.lineage import Step, assigned_name, binding, label
 from nbmem.records import Edit, Value
 from nbmem.source.changes import touches
 from nbmem.source.editing import Editor, UnsafeEdit, keyword

@@ -6,10 +6,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from nbmem.diagnose.broadcasts import Broadcast, Operand, adds_axis, extra_axis
+from nbmem.diagnose.arrays.broadcasts import Broadcast, Operand, adds_axis, extra_axis
+from nbmem.diagnose.arrays.shapes import Shape, Shapes
 from nbmem.diagnose.evidence import Evidence
-from nbmem.diagnose.lineage import assigned_name, in_evaluation_order, names_read
-from nbmem.diagnose.shapes import Shape, Shapes
+from nbmem.diagnose.running.lineage import assigned_name, in_evaluation_order, names_read
 from nbmem.records import Action, Edit, Value
 from nbmem.source.changes import only_sets_modes
 from nbmem.source.editing import Editor, UnsafeEdit

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from contextlib import suppress
 
 from nbmem.diagnose.evidence import Evidence
-from nbmem.diagnose.loaders import construction
 from nbmem.diagnose.rewrites.loader_options import set_options
-from nbmem.diagnose.worker_load import WorkerLoad
+from nbmem.diagnose.workers.load import WorkerLoad
+from nbmem.diagnose.workers.loaders import construction
 from nbmem.records import Action, Advice, Edit, Effect, Fix
 from nbmem.source.editing import Editor, UnsafeEdit
 from nbmem.units import plural

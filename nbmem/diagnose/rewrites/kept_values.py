@@ -3,9 +3,9 @@
 import ast
 from collections.abc import Callable, Iterator, Sequence
 
-from nbmem.diagnose.accumulators import Accumulator, Addition
 from nbmem.diagnose.evidence import Evidence
-from nbmem.diagnose.running_scopes import outside_the_model, running_scopes
+from nbmem.diagnose.running.accumulators import Accumulator, Addition
+from nbmem.diagnose.running.scopes import outside_the_model, running_scopes
 from nbmem.records import Cell, Edit, Value
 from nbmem.source.editing import Editor, UnsafeEdit
 from nbmem.source.names import bound_names, global_reads, root_name, walk_scope

@@ -3,7 +3,7 @@
 import ast
 from collections.abc import Mapping
 
-from nbmem.diagnose.loaders import argument
+from nbmem.diagnose.workers.loaders import argument
 from nbmem.source.editing import Editor, UnsafeEdit, keyword
 
 _NEED_WORKERS = ("prefetch_factor", "persistent_workers", "multiprocessing_context", "timeout")

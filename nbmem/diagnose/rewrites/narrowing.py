@@ -3,9 +3,9 @@
 import ast
 from typing import NamedTuple
 
+from nbmem.diagnose.arrays.shapes import Shapes, written_dtype
 from nbmem.diagnose.evidence import Evidence
-from nbmem.diagnose.lineage import Step
-from nbmem.diagnose.shapes import Shapes, written_dtype
+from nbmem.diagnose.running.lineage import Step
 from nbmem.records import Edit
 from nbmem.source.editing import Editor, UnsafeEdit, keyword
 from nbmem.source.names import last_name, root_name

@@ -9,9 +9,9 @@ from itertools import count, takewhile
 
 from nbmem.diagnose.capture import Live
 from nbmem.diagnose.evidence import Evidence
-from nbmem.diagnose.forward_pass import ForwardPass
-from nbmem.diagnose.gradient_flow import Fate, GradientFlow
-from nbmem.diagnose.running_scopes import RunningScope, block_of, outside_the_model, running_scopes
+from nbmem.diagnose.models.forward_pass import ForwardPass
+from nbmem.diagnose.models.gradient_flow import Fate, GradientFlow
+from nbmem.diagnose.running.scopes import RunningScope, block_of, outside_the_model, running_scopes
 from nbmem.records import Action, Cell
 from nbmem.source.editing import Editor, UnsafeEdit
 from nbmem.source.names import bound_names, calls, global_reads, last_name, walk_scope

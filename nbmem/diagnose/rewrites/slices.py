@@ -3,8 +3,8 @@
 import ast
 from itertools import count
 
-from nbmem.diagnose.forward_pass import ForwardPass, without_moves
-from nbmem.diagnose.row_independence import is_along_rows
+from nbmem.diagnose.models.forward_pass import ForwardPass, without_moves
+from nbmem.diagnose.models.row_independence import is_along_rows
 from nbmem.source.editing import Editor, UnsafeEdit
 from nbmem.source.names import last_name, words
 from nbmem.units import MIB

@@ -4,7 +4,7 @@ import ast
 from contextlib import suppress
 
 from nbmem.diagnose.evidence import Evidence
-from nbmem.diagnose.pools import Pool
+from nbmem.diagnose.workers.pools import Pool
 from nbmem.records import Action, Advice, Edit, Fix
 from nbmem.source.editing import Editor, UnsafeEdit, keyword
 from nbmem.source.parsing import ParsedCell, parse

@@ -6,7 +6,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from nbmem.diagnose.evidence import Evidence
-from nbmem.diagnose.lineage import Step, binding, failing_steps
+from nbmem.diagnose.running.lineage import Step, binding, failing_steps
 from nbmem.records import Action, Edit
 from nbmem.source.editing import Editor, UnsafeEdit, keyword
 from nbmem.source.names import last_name

@@ -4,7 +4,7 @@ import weakref
 from collections.abc import Mapping
 from typing import Any
 
-from nbmem.diagnose.loaders import LOADER
+from nbmem.diagnose.workers.loaders import LOADER
 from nbmem.errors import Refusal
 from nbmem.holders.passive import is_a, library_class, resolve
 from nbmem.repair.workbench import Undo, Workbench

@@ -7,7 +7,7 @@ import ast
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from nbmem.diagnose.forward_pass import MODULE, submodules
+from nbmem.diagnose.models.forward_pass import MODULE, submodules
 from nbmem.holders.passive import (
     MISSING,
     ancestors,

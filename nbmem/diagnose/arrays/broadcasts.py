@@ -7,8 +7,10 @@ from dataclasses import dataclass, replace
 from itertools import combinations
 from typing import NamedTuple
 
+from nbmem.diagnose.arrays.shapes import REDUCTIONS, Shape, Shapes, broadcast, is_new_axis, keeps_shape, squeezed
 from nbmem.diagnose.evidence import Evidence
-from nbmem.diagnose.lineage import (
+from nbmem.diagnose.request import blamed_size, requested_for
+from nbmem.diagnose.running.lineage import (
     Step,
     assigned_name,
     binding,
@@ -17,8 +19,6 @@ from nbmem.diagnose.lineage import (
     lineage,
     names_read,
 )
-from nbmem.diagnose.request import blamed_size, requested_for
-from nbmem.diagnose.shapes import REDUCTIONS, Shape, Shapes, broadcast, is_new_axis, keeps_shape, squeezed
 from nbmem.records import Value
 from nbmem.source.names import calls, last_name
 from nbmem.source.parsing import Span

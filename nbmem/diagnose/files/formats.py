@@ -8,7 +8,7 @@ import zlib
 from contextlib import suppress
 from typing import NamedTuple
 
-from nbmem.diagnose.files import File
+from nbmem.diagnose.files.in_reach import File
 
 _HEAD = 512
 _LONGEST_NPY_HEADER = 10_000  # numpy's own limit

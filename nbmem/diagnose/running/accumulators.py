@@ -10,7 +10,7 @@ from typing import Any, Literal, NamedTuple
 from nbmem import tracebacks
 from nbmem.diagnose.capture import Live
 from nbmem.diagnose.evidence import Evidence
-from nbmem.diagnose.running_scopes import RunningScope, block_of, outside_the_model, running_scopes
+from nbmem.diagnose.running.scopes import RunningScope, block_of, outside_the_model, running_scopes
 from nbmem.holders import Root, describe, scan
 from nbmem.holders.passive import MISSING, is_a
 from nbmem.probes.heap import RESERVE

@@ -9,10 +9,10 @@ from typing import Any
 from nbmem.diagnose.backing import SIZED_CALL
 from nbmem.diagnose.capture import Live
 from nbmem.diagnose.evidence import Evidence, Frame
-from nbmem.diagnose.file_formats import NpyHeader, npy_header, sniff
-from nbmem.diagnose.files import File, dataset_values, files_in_reach
-from nbmem.diagnose.length_fields import TFRECORD, Field, layouts_in, locate, walk_pickle, walk_records
-from nbmem.diagnose.readers import Reading, reading
+from nbmem.diagnose.files.formats import NpyHeader, npy_header, sniff
+from nbmem.diagnose.files.in_reach import File, dataset_values, files_in_reach
+from nbmem.diagnose.files.length_fields import TFRECORD, Field, layouts_in, locate, walk_pickle, walk_records
+from nbmem.diagnose.files.readers import Reading, reading
 from nbmem.holders.passive import attribute, is_a
 from nbmem.source.names import reached, words
 

@@ -4,9 +4,9 @@ import ast
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from nbmem.diagnose.behaviour import draws_random_numbers, names_used
 from nbmem.diagnose.capture import Live
 from nbmem.diagnose.evidence import Frame
+from nbmem.diagnose.workers.behaviour import draws_random_numbers, names_used
 from nbmem.holders.passive import MISSING, attribute, class_name, is_a
 from nbmem.records import Cell
 from nbmem.source.editing import keyword

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
 
-from nbmem.diagnose.running_scopes import block_of
+from nbmem.diagnose.running.scopes import block_of
 from nbmem.records import Cell, Value
 from nbmem.source.names import bound_names, calls, last_name, local_names
 from nbmem.source.parsing import Function, Loop, ParsedCell, parse

@@ -15,8 +15,8 @@ from typing import Any, BinaryIO
 
 from nbmem.diagnose.capture import Live
 from nbmem.diagnose.evidence import Frame
-from nbmem.diagnose.loaders import live_loaders
-from nbmem.diagnose.nearby import nearby
+from nbmem.diagnose.running.nearby import nearby
+from nbmem.diagnose.workers.loaders import live_loaders
 from nbmem.holders import describe
 from nbmem.holders.passive import is_a
 

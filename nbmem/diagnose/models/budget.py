@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from nbmem.diagnose.capture import Live
-from nbmem.diagnose.forward_pass import MODULE, submodules
-from nbmem.diagnose.nearby import nearby
+from nbmem.diagnose.models.forward_pass import MODULE, submodules
 from nbmem.diagnose.recognise import itemsize
+from nbmem.diagnose.running.nearby import nearby
 from nbmem.holders import describe
 from nbmem.holders.passive import class_name, instance_dict, is_a
 from nbmem.records import Value

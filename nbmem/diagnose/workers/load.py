@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from nbmem.diagnose.backing import is_sending
-from nbmem.diagnose.behaviour import draws_random_numbers, names_used
 from nbmem.diagnose.capture import Live
-from nbmem.diagnose.loaders import LiveLoader, Loader, live_loaders
-from nbmem.diagnose.nearby import nearby
+from nbmem.diagnose.running.nearby import nearby
+from nbmem.diagnose.workers.behaviour import draws_random_numbers, names_used
+from nbmem.diagnose.workers.loaders import LiveLoader, Loader, live_loaders
 from nbmem.holders import Root, describe, leaves, scan
 from nbmem.holders.passive import class_module, is_a
 from nbmem.source.names import bound_names

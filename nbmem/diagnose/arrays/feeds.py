@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from nbmem.diagnose.evidence import Evidence, Frame
-from nbmem.diagnose.lineage import name_of
+from nbmem.diagnose.running.lineage import name_of
 from nbmem.records import Value
 
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from typing import BinaryIO, Literal, NamedTuple
 
-from nbmem.diagnose.files import File
+from nbmem.diagnose.files.in_reach import File
 
 Order = Literal["little", "big"]
 ORDERS: tuple[Order, ...] = ("little", "big")

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
 
+from nbmem.diagnose.arrays.shapes import Shapes
 from nbmem.diagnose.evidence import Evidence, Frame
-from nbmem.diagnose.shapes import Shapes
 from nbmem.source.names import bound_names, last_binding, local_names, walk_scope
 from nbmem.source.parsing import ParsedCell, Span
 

@@ -10,8 +10,8 @@ from typing import Any, Literal
 
 from nbmem.diagnose.capture import Live
 from nbmem.diagnose.evidence import Evidence
-from nbmem.diagnose.lineage import name_of
-from nbmem.diagnose.running_scopes import RunningScope, length_of, outside_the_model, running_scopes
+from nbmem.diagnose.running.lineage import name_of
+from nbmem.diagnose.running.scopes import RunningScope, length_of, outside_the_model, running_scopes
 from nbmem.holders import describe
 from nbmem.holders.passive import is_a, item
 from nbmem.records import Value
