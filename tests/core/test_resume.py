@@ -239,3 +239,14 @@ def test_a_fix_does_not_overwrite_work_done_since_the_failure(short):
     short.ok("n = np.ones(10).size")
     assert "has changed `n`" in short.run("%nbmem fix").error
     assert short.value("[log, n]") == [["mine"], 10]
+
+
+def test_auto_stops_after_three_fixes_and_undo_goes_back_to_before_the_first(notebook):
+    notebook.ok(*["np.ones(100 << 20, 'u1')"] * 9, "runs, held = [], []")
+    notebook.limit(60)
+    loop = "for i in range(9):\n    log.append(i)\n    held.append(np.ones(100 << 20, 'u1'))"
+    notebook.fail("runs.append(0)\nlog = []\n" + loop)
+    reply = notebook.run("%nbmem fix --auto")
+    assert "MemoryError" in reply.error and notebook.value("runs == [0] and log == list(range(i + 1))")
+    assert notebook.ok("%nbmem undo").text.partition(".")[0].count("from the output cache") == 3
+    assert notebook.value("log") == [0]
