@@ -9,7 +9,7 @@ DEMOS = Path(__file__).parents[2] / "demo_notebooks"
 EXPECTED = {
     "01_quick_start": (["batch-too-large"], "2 steps, loss"),
     "02_accumulation": (["batch-too-large"], "The weights are equal."),
-    "03_validation_without_no_grad": (["missing-no-grad"], "torch.Size([80000, 10])"),
+    "03_validation_without_no_grad": (["missing-no-grad"], "torch.Size([40000, 10])"),
     "04_broadcast": (["accidental-broadcast"], "RMSE 0.10"),
     "05_workers_and_a_bad_file": (["corrupt-length"], "valid.records"),
     "06_pandas": (["join-explosion", "densified"], "(300000, 8001)"),
