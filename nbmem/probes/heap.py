@@ -10,6 +10,7 @@ from nbmem.probes.limits import LimitProbe
 from nbmem.units import MIB
 
 RESERVE = 32 * MIB
+LARGEST_ON_HEAP = 32 * MIB  # glibc gives any larger array a mapping of its own
 
 
 def collect_garbage(*, empty_device_cache: bool = False) -> None:

@@ -8,7 +8,7 @@ from dataclasses import replace
 from nbmem.diagnose.batches.ledger import Trait
 from nbmem.diagnose.batches.probing import OBJECTIVE
 from nbmem.diagnose.batches.results import depends_on_batches
-from nbmem.diagnose.batches.sizing import Budget, divisor, tidy
+from nbmem.diagnose.batches.sizing import Budget, divisor
 from nbmem.diagnose.batches.survey import Survey
 from nbmem.diagnose.evidence import Evidence
 from nbmem.diagnose.rewrites.accumulation import Accumulation
@@ -16,13 +16,14 @@ from nbmem.diagnose.rewrites.batch_size import Changes
 from nbmem.diagnose.rewrites.lighter_step import checkpoint_model, under_autocast
 from nbmem.records import EFFECTS, Action, Advice, Effect, Fix
 from nbmem.source.editing import UnsafeEdit
-from nbmem.units import listed
+from nbmem.units import MIB, format_bytes, listed
 
 Consequence = tuple[Effect, str]
 
 _OF_TRAITS: dict[Trait, Consequence] = {
     "batch-norm": ("changes-numerics", "BatchNorm takes its statistics from fewer rows at a time."),
     "random": ("changes-numerics", "Dropout and other noise draw different numbers."),
+    "stateful": ("changes-meaning", "The forward pass updates a count, a list or a buffer, and now runs more often."),
     "class-weights": ("changes-meaning", "Class weights are normalised within each piece, not the whole batch."),
     "masked": ("changes-meaning", "The loss leaves out some labels, and pieces count by rows, not by labels."),
     "across-rows": ("changes-meaning", "The step compares rows with each other, and now only within a piece."),
@@ -31,6 +32,7 @@ _UNVERIFIED: Consequence = (
     "changes-meaning",
     "The loss could not be shown to be a mean or a sum over rows, so the pieces may not add up to it.",
 )
+_LEAST_MAPPED = MIB
 _CHECKPOINTING = "Activations are computed again in the backward pass, so a step takes about a third longer."
 _AUTOCAST = "Activations take about half the memory, and keep 3 significant digits in place of 7."
 
@@ -50,8 +52,9 @@ class _Maker:
         self._batching, self._framework, self._measurement = survey.batching, survey.framework, survey.measurement
         self._traits = survey.measurement.traits if survey.measurement else frozenset()
         # With smaller batches, the rows themselves shrink too; a loader builds the next while the last is held.
-        smaller = budget.changed(room=survey.held_by_batch, per_row=2 * survey.held_by_batch / survey.rows)
-        self._fit = smaller.rows(survey.rows)
+        self._shrunk = budget.changed(room=survey.held_by_batch, per_row=2 * survey.held_by_batch / survey.rows)
+        self._fit = self._shrunk.rows(survey.rows, survey.totals)
+        self._size = max(1, self._fit)
 
     def in_order(self) -> Iterator[Callable[[], Fix]]:
         if self._survey.rows == 1:
@@ -68,7 +71,7 @@ class _Maker:
             yield from (self._smaller, self._accumulation)
 
     def advice(self, *, has_fix: bool) -> Iterator[Advice]:
-        framework, size = self._framework, self._size()
+        framework, size = self._framework, self._size
         if not has_fix and self._survey.rows > 1:
             yield Advice(f"Lower the batch size to about {size:,}.")
         if framework and framework.name == "keras" and framework.training:
@@ -82,11 +85,6 @@ class _Maker:
             if code or not has_fix:
                 yield Advice(f"Train in mixed precision. {_AUTOCAST}", code or "")
             yield Advice(f"Checkpoint the model's blocks, or shorten its inputs. {_CHECKPOINTING}")
-
-    def _size(self, fit: int | None = None) -> int:
-        length = self._batching.length
-        totals = (self._survey.rows, *([length, length % self._batching.size] if length else []))
-        return tidy(max(1, self._fit if fit is None else fit), totals if "batch-norm" in self._traits else ())
 
     def _combination(self) -> str | None:
         return self._measurement.combinations.get(OBJECTIVE) if self._measurement else None
@@ -108,7 +106,8 @@ class _Maker:
             raise UnsafeEdit("the step could not be run on a piece of its batch")
         plan = Accumulation(self._evidence, step, measurement)
         # What is gathered exists twice while it is joined.
-        size = self._size(self._budget.changed(room=-2 * plan.gathered_per_row * step.rows).rows(step.rows))
+        left = self._budget.changed(room=-2 * plan.gathered_per_row * step.rows)
+        size = max(1, left.rows(step.rows, self._survey.batch_sizes))
         if 2 * plan.gathered_per_row * step.rows > self._budget.room * 0.8:
             raise UnsafeEdit("the results that the loop goes on to use are themselves too large")
         consequences = self._of_pieces(weighs_items=self._combination() == "sum")
@@ -121,14 +120,14 @@ class _Maker:
         return self._finished(fix, size, consequences)
 
     def _smaller_pieces(self) -> Fix:
-        size = self._size()
+        size = self._size
         consequences = self._of_pieces()
         if self._combination() == "mean":
             consequences.append(("changes-meaning", "Each piece adds its own mean, so more pieces add up to more."))
         return self._finished(self._resized(size, "The optimizer steps as often as before."), size, consequences)
 
     def _smaller(self) -> Fix:
-        size = self._size()
+        size = self._size
         if self._survey.training:
             times = self._survey.rows / size
             note = f"Training takes {times:.1f} times as many optimizer steps, each on fewer rows and so noisier"
@@ -138,7 +137,9 @@ class _Maker:
         return self._finished(self._resized(size), size, consequences)
 
     def _of_inference(self) -> list[Consequence]:
-        found = [_OF_TRAITS[trait] for trait in ("batch-norm", "random", "across-rows") if trait in self._traits]
+        found = [
+            _OF_TRAITS[trait] for trait in ("batch-norm", "random", "stateful", "across-rows") if trait in self._traits
+        ]
         if self._framework and "masked" in self._traits:
             found.append(("changes-numerics", "The reported loss weighs batches by rows, not by labels."))
         if self._framework and self._framework.counts_batches:
@@ -152,7 +153,7 @@ class _Maker:
         if framework is None or "accumulation" not in framework.options:
             raise UnsafeEdit("the trainer has no setting for accumulation")
         effective = self._batching.size * framework.accumulation
-        size = divisor(effective, self._fit)
+        size = divisor(effective, self._shrunk.rows(self._survey.rows), self._shrunk)
         changes = self._changes(size).set_option(framework, "accumulation", steps := effective // size)
         name = framework.options["accumulation"].name
         title = f"Lower the batch size to {size:,} and set `{name}` to {steps:,}"
@@ -185,8 +186,11 @@ class _Maker:
         else:
             raise UnsafeEdit("there is no model to checkpoint")
         twice: list[Consequence] = [("changes-numerics", "BatchNorm updates its running statistics twice a step.")]
+        consequences = twice if "batch-norm" in self._traits else []
+        if "stateful" in self._traits:
+            consequences.append(_OF_TRAITS["stateful"])
         fix = Fix("Checkpoint the model's activations", "same-results", _CHECKPOINTING, None, edits, actions)
-        return self._finished(fix, None, twice if "batch-norm" in self._traits else [])
+        return self._finished(fix, None, consequences)
 
     def _autocast(self) -> Fix:
         if not (step := self._survey.step) or not step.objective or "half-precision" in self._traits:
@@ -226,5 +230,12 @@ class _Maker:
             effect=max([fix.effect, *(effect for effect, _ in consequences)], key=EFFECTS.index),
             note=" ".join(filter(None, [fix.note, *(sentence for _, sentence in consequences)])),
             frees=cost.at(self._survey.rows) - cost.at(size) if size else None,
-            actions=(*drop, *fix.actions),
+            actions=(*drop, *self._against_holes(size or 1), *fix.actions),
         )
+
+    def _against_holes(self, size: int) -> Iterator[Action]:
+        """The size allows for the usual holes, but a failure after some optimizer steps could not be taken back."""
+        tails = [total % size for total in (*self._survey.totals, *self._survey.batch_sizes)]
+        if self._budget.holes(size, tails) > self._budget.room / 10:
+            description = f"Keep arrays of {format_bytes(_LEAST_MAPPED)} or more off the heap, in this kernel"
+            yield Action("map_large_arrays", description, {"least": _LEAST_MAPPED})

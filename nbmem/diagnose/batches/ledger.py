@@ -12,14 +12,18 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, Literal, NamedTuple
 
+from nbmem.diagnose.batches.flow import Operand, Operation
 from nbmem.holders.libraries.torch import place_of
 from nbmem.units import MIB
 
-Trait = Literal["batch-norm", "random", "class-weights", "masked", "across-rows", "half-precision"]
+Trait = Literal[
+    "batch-norm", "random", "stateful", "label-mean", "class-weights", "masked", "across-rows", "half-precision"
+]
 
 _LARGEST_BACKUP = 64 * MIB
 _UNDECLARED_WRITES = ("running_mean", "running_var")
 _NOISE = frozenset({"bernoulli", "normal", "uniform", "rand", "randn", "rand_like", "randn_like"})
+_FUSED_NOISE = ("dropout", "dropout_p")  # cuDNN's recurrent layers draw it from a state of their own
 _MEAN = 1  # torch's number for the reduction
 _IGNORED_BY_DEFAULT = -100
 
@@ -38,6 +42,7 @@ class _Block:
     size: int
     saved_by: int | None = None  # the number of the first autograd node that keeps it
     alive: bool = True
+    maker: int | None = None  # the number of the last operation that wrote it
 
 
 class Ledger:
@@ -52,6 +57,8 @@ class Ledger:
         self._generators: set[object] = set()
         self._undo = ExitStack()
         self.forward: list[int] = []  # bytes in use at each operator that allocates
+        self.arrays: list[int] = []  # the bytes of each allocation
+        self.operations: list[Operation] = []
         self.traits: set[Trait] = set()
         self.weights: dict[int, Any] = {}  # the parameters that would get a gradient
 
@@ -70,6 +77,13 @@ class Ledger:
                 total, index = total + saved[index][1], index + 1
             levels.append(total + transient)
         return levels
+
+    def maker(self, tensor: Any) -> int | None:
+        block = self._blocks.get(id(tensor.untyped_storage())) if self._tensors(tensor) else None
+        return block.maker if block else None
+
+    def has_written(self, tensor: Any) -> bool:
+        return bool(self._tensors(tensor)) and (tensor.data_ptr(), tensor.numel()) in self._written
 
     @contextmanager
     def watching(self) -> Iterator[None]:
@@ -93,8 +107,11 @@ class Ledger:
         result = operator(*arguments, **options)
         self._note_traits(name.rstrip("_"), given, inputs)
         self._count(name, inputs, self._tensors(result))
+        self._record(name, inputs, self._tensors(result))
         if self._steady and name.rstrip("_") in (*_NOISE, "randint"):
             result.fill_(given.get("low", 0) if name == "randint" else 0.5)
+        if self._steady and name == "native_dropout":  # what `F.dropout` runs on a GPU
+            result[0].copy_(inputs[0])
         return result
 
     def _count(self, name: str, inputs: list[Any], outputs: list[Any]) -> None:
@@ -111,12 +128,22 @@ class Ledger:
         if tracked:
             self._gradients.append((self._node(), made + sum(map(self._own_bytes, tracked)) + copies))
 
+    def _record(self, name: str, inputs: list[Any], outputs: list[Any]) -> None:
+        blocks = [block for tensor in outputs if (block := self._blocks.get(id(tensor.untyped_storage())))]
+        if written := [block for block in blocks if block.maker is None or name.endswith("_")]:
+            weight = self._torch.nn.Parameter
+            operands = tuple(Operand(self.maker(one), one.numel(), isinstance(one, weight)) for one in inputs)
+            for block in written:
+                block.maker = len(self.operations)
+            self.operations.append(Operation(name.rstrip("_"), operands, sum(one.numel() for one in outputs)))
+
     def _enter(self, tensor: Any) -> int:
         storage = tensor.untyped_storage()
         if id(storage) in self._blocks:
             return 0
         block = self._blocks[id(storage)] = _Block(storage.nbytes() if place_of(tensor.device) == self._place else 0)
         self._alive += block.size
+        self.arrays.append(block.size)
         weakref.finalize(storage, self._leave, id(storage))
         return block.size
 
@@ -181,9 +208,12 @@ class Ledger:
     def _note_traits(self, name: str, given: dict[str, Any], inputs: list[Any]) -> None:
         if "batch_norm" in name and (given.get("training") or "with_update" in name):
             self.traits.add("batch-norm")
+        if given.get("train", True) and any(given.get(option) for option in _FUSED_NOISE):
+            self.traits.add("random")
         if any(tensor.is_floating_point() and tensor.element_size() < 4 for tensor in inputs):
             self.traits.add("half-precision")
         if name.startswith("nll_loss") and given.get("reduction", _MEAN) == _MEAN:
+            self.traits.add("label-mean")
             if given.get("weight") is not None:
                 self.traits.add("class-weights")
             if given.get("ignore_index", _IGNORED_BY_DEFAULT) != _IGNORED_BY_DEFAULT:

@@ -1,20 +1,19 @@
 """Runs a step's forward pass on a few rows of the real batch, and leaves no trace of having done so."""
 
-import io
 import sys
 import time
-import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout, suppress
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple
 
+from nbmem.diagnose.batches.flow import Kind, kinds
+from nbmem.diagnose.batches.isolation import isolated
 from nbmem.diagnose.batches.ledger import Abandoned, Ledger, Limits, Trait
 from nbmem.diagnose.capture import Live
-from nbmem.diagnose.marks import Marks
 from nbmem.diagnose.models.forward_pass import submodules
 from nbmem.diagnose.running.nearby import nearby
-from nbmem.holders.passive import class_module, instance_dict, is_a
+from nbmem.holders.passive import is_a
 from nbmem.units import MIB
 
 # How a result for the whole batch follows from those for its parts.
@@ -26,7 +25,8 @@ _HOST_SECONDS, _DEVICE_SECONDS = 1.5, 3.0
 _LEAST_FREE = 16 * MIB  # some of torch's libraries end the process when they cannot get a little working memory
 _MOST_ROWS = 5
 _COMPARED = 4096  # elements of a row
-_SMALL_CONTAINER = 10_000
+# Relative. On a GPU, convolutions round to TF32 for some shapes and not for others.
+_HOST_TOLERANCE, _DEVICE_TOLERANCE, _HALF_TOLERANCE = 1e-4, 2e-3, 3e-2
 
 
 class Replay(NamedTuple):
@@ -59,13 +59,14 @@ class Measurement:
     weights: int = 0  # bytes of the parameters that get a gradient
     largest_weight: int = 0
     missing_gradients: int = 0
+    arrays: tuple[float, ...] = ()  # bytes a row in each array that the forward pass allocates
 
 
 class _Pass(NamedTuple):
     rows: int
     levels: list[int]
     results: Mapping[str, Any]
-    tensors: frozenset[str]  # the results that were tensors to begin with
+    makers: Mapping[str, int | None]  # for each result that was a tensor to begin with, the operation that made it
     ledger: Ledger
 
 
@@ -81,14 +82,14 @@ def measure(live: Live, replay: Replay, *, gradients: bool, backward: bool) -> M
 
     def run(part: slice, steady: bool) -> _Pass:
         ledger = Ledger(torch, place, limits, on_cpu=live.evidence.place == "host", steady=steady)
-        with _untraced(live, modules), torch.set_grad_enabled(gradients and not steady), ledger.watching():
+        with isolated(live, modules, ledger), torch.set_grad_enabled(gradients and not steady), ledger.watching():
             for module in modules if steady else ():
                 vars(module)["training"] = False
             results = replay.run(part)
         levels = [level + (ledger.kept if replay.lingers else 0) for level in ledger.forward]
         levels += ledger.backward if backward else []
-        tensors = frozenset(name for name, value in results.items() if is_a(value, "torch.Tensor"))
-        return _Pass(part.stop - part.start, levels, _as_tensors(results), tensors, ledger)
+        makers = {name: ledger.maker(value) for name, value in results.items() if is_a(value, "torch.Tensor")}
+        return _Pass(part.stop - part.start, levels, _as_tensors(results), makers, ledger)
 
     whole = min(rows, _MOST_ROWS)
     half = max(1, whole // 2)
@@ -97,7 +98,8 @@ def measure(live: Live, replay: Replay, *, gradients: bool, backward: bool) -> M
         return None
     traits = frozenset(trait for one in passes for trait in one.ledger.traits)
     comparable = _attempt(run, parts, steady=True) if traits & {"random", "batch-norm"} else passes
-    return _measurement(passes, comparable, traits, rows)
+    tolerance = _HOST_TOLERANCE if place == "host" else _DEVICE_TOLERANCE
+    return _measurement(passes, comparable, traits, rows, _HALF_TOLERANCE if "half-precision" in traits else tolerance)
 
 
 def _attempt(run: Callable[[slice, bool], _Pass], parts: list[slice], *, steady: bool) -> list[_Pass]:
@@ -117,16 +119,15 @@ def _as_tensors(results: Mapping[str, Any]) -> dict[str, Any]:
     return plain
 
 
-def _measurement(passes: list[_Pass], comparable: list[_Pass], traits: frozenset[Trait], rows: int) -> Measurement:
+def _measurement(
+    passes: list[_Pass], comparable: list[_Pass], traits: frozenset[Trait], rows: int, tolerance: float
+) -> Measurement:
     weights = list(passes[0].ledger.weights.values())
     sizes = [weight.numel() * weight.element_size() for weight in weights]
     cost = _cost(passes, rows)
-    combinations: dict[str, Combination] = {}
-    if compared := len(comparable) == 3:
-        tolerance = 3e-2 if "half-precision" in traits else 1e-4
-        tried = {name: _combination(name, comparable, tolerance) for name in comparable[0].results}
-        combinations = {name: how for name, how in tried.items() if how}
-    first = passes[0]
+    compared = len(comparable) == 3
+    combinations = _combinations(comparable, tolerance) if compared else {}
+    first, largest = passes[0], max(passes, key=lambda one: one.rows)
     found = Measurement(
         cost=cost,
         traits=traits,
@@ -136,12 +137,13 @@ def _measurement(passes: list[_Pass], comparable: list[_Pass], traits: frozenset
             for name, value in first.results.items()
             if all(name in one.results and one.results[name].shape[:1] == (one.rows,) for one in passes)
         },
-        tensors=first.tensors,
+        tensors=frozenset(first.makers),
         likely_sum=compared and _is_nearer_to_sum(comparable),
         compared=compared,
         weights=sum(sizes),
         largest_weight=max(sizes, default=0),
         missing_gradients=sum(size for size, weight in zip(sizes, weights, strict=True) if weight.grad is None),
+        arrays=tuple(size / largest.rows for size in largest.ledger.arrays),
     )
     # A row whose result depends on its neighbours, or memory for each pair of rows.
     mixes = compared and any(combinations.get(name) != "rows" for name in found.row_bytes)
@@ -168,6 +170,19 @@ def _through(sizes: Sequence[int], levels: Sequence[int], exact: bool) -> Cost:
     if per_row < 0:
         per_pair, per_row = 0, max(0.0, slope)
     return Cost(per_row, max(0.0, levels[0] - per_row * sizes[0] - per_pair * sizes[0] ** 2), per_pair)
+
+
+def _combinations(passes: list[_Pass], tolerance: float) -> dict[str, Combination]:
+    """Those that both the numbers and the operators bear out."""
+    few, more, _ = passes
+    made = kinds(few.ledger.operations, more.ledger.operations, (few.rows, more.rows))
+    found = {}
+    for name in few.results:
+        how, maker = _combination(name, passes, tolerance), few.makers.get(name)
+        kind = made[maker] if made and maker is not None else None
+        if how and kind is not Kind.TANGLED and (kind, how) != (Kind.OFFSET, "sum"):
+            found[name] = how
+    return found
 
 
 def _combination(name: str, passes: list[_Pass], tolerance: float) -> Combination | None:
@@ -208,36 +223,3 @@ def _modules(live: Live) -> list[Any]:
         roots += [(name, running.f_locals[name]) for name in names if name in running.f_locals]
     outer = [value for _, value in nearby(roots, depth=2) if is_a(value, "torch.nn.Module")]
     return list({id(inner): inner for module in outer for inner in submodules(module)}.values())
-
-
-@contextmanager
-def _untraced(live: Live, modules: list[Any]) -> Iterator[None]:
-    """Put back what Python code may change: variables, attributes, what lists and dicts hold, and generators."""
-    marks = Marks("", {})
-    own = [value for value in live.namespace.values() if class_module(type(value)) == "__main__"]
-    scopes: list[Any] = [live.namespace, *(instance_dict(owner) for owner in (*modules, *own) if not is_a(owner, type))]
-    with ExitStack() as stack:
-        stack.callback(marks.restore_random_states)
-        for scope in scopes:
-            stack.callback(_refill, scope, dict(scope))
-            for container in scope.values():
-                if type(container) in (list, dict) and len(container) <= _SMALL_CONTAINER:
-                    stack.callback(_refill, container, container.copy())
-                elif type(container) is list:
-                    stack.callback(container.__delitem__, slice(len(container), None))
-        stack.enter_context(warnings.catch_warnings())
-        warnings.simplefilter("ignore")
-        stack.enter_context(redirect_stdout(io.StringIO()))
-        stack.enter_context(redirect_stderr(io.StringIO()))
-        if "torch._dynamo" in sys.modules and (stance := getattr(sys.modules["torch"].compiler, "set_stance", None)):
-            stack.enter_context(stance("force_eager"))
-        yield
-
-
-def _refill(container: Any, before: Any) -> None:
-    if type(container) is list:
-        container[:] = before
-        return
-    for key in container.keys() - before.keys():
-        del container[key]
-    container.update(before)

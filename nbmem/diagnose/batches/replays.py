@@ -3,6 +3,7 @@
 import ast
 import copy
 from collections.abc import Iterator, Mapping
+from types import SimpleNamespace
 from typing import Any
 
 from nbmem.diagnose.batches.probing import OBJECTIVE, Replay
@@ -10,7 +11,7 @@ from nbmem.diagnose.batches.rows import leading_size, take
 from nbmem.diagnose.batches.steps import MODES, Input, Step, only_computes, peek
 from nbmem.diagnose.capture import Live
 from nbmem.holders import describe
-from nbmem.holders.passive import class_name, is_a
+from nbmem.holders.passive import class_name, instance_dict, is_a
 from nbmem.source.names import bound_names, calls, last_name, reached
 from nbmem.source.parsing import Comprehension, Function
 
@@ -40,9 +41,17 @@ def of_step(live: Live, step: Step) -> Replay | None:
         exec(program, scope)
         results = {name: scope[name] for name in names if name in scope}
         scope.clear()
-        return results
+        return results | {path: field for name, value in results.items() for path, field in _fields(name, value)}
 
     return Replay(replay, step.rows, lingers=bool(statements) and in_loop)
+
+
+def _fields(name: str, value: Any) -> Iterator[tuple[str, object]]:
+    """Those that can be assigned to, as they are written: `outputs.logits`, `outputs['loss']`."""
+    if is_a(value, dict):
+        yield from ((f"{name}[{key!r}]", field) for key, field in dict.items(value) if type(key) is str)
+    if is_a(value, dict, SimpleNamespace):
+        yield from ((f"{name}.{key}", field) for key, field in instance_dict(value).items())
 
 
 def of_model_call(live: Live) -> Replay | None:

@@ -1,13 +1,14 @@
 """What a batch needs, what room it has, and how many rows fit."""
 
+import sys
 from bisect import bisect_right
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
 from nbmem.diagnose.batches.probing import Cost
 from nbmem.diagnose.batches.survey import Survey
 from nbmem.diagnose.evidence import Evidence
-from nbmem.probes.heap import RESERVE
-from nbmem.units import MIB
+from nbmem.probes.heap import LARGEST_ON_HEAP, RESERVE
 
 # A line through small batches overshoots by up to 6% on a GPU, and no allocator packs perfectly.
 _FILL, _FILL_WITH_HOLES = 0.87, 0.97
@@ -15,8 +16,9 @@ _FILL, _FILL_WITH_HOLES = 0.87, 0.97
 _BEYOND_ROOM = 1.15
 # Without a probe: a whole step, as a multiple of what it had reached when it failed.
 _UNSEEN_TRAINING, _UNSEEN_INFERENCE = 3.0, 2.0
-# glibc serves smaller arrays from its heap, where a freed one leaves a hole that the next is just too large for.
-_LARGEST_ON_HEAP, _HOLES = 32 * MIB, 2
+# On glibc's heap, a freed array leaves a hole that the next of its size is just too large for. After some steps, the
+# holes of an MLP, a CNN and a residual stack came to this multiple of their arrays, and this many of the largest.
+_HOLES, _LARGEST_HOLES = 1.2, 11
 
 
 @dataclass(frozen=True)
@@ -25,17 +27,31 @@ class Budget:
     room: int  # for the step, once gradients and optimizer state have theirs
     predicted: int  # for the failed batch, before the failure itself was taken into account
     measured: bool
-    block: float = 0  # bytes a row in the array that was refused, where arrays come from the C library's allocator
+    arrays: tuple[float, ...] = ()  # bytes a row in each of the step's arrays, where glibc allocates them
 
-    def rows(self, below: int) -> int:
-        """The most rows that fit, fewer than `below`; 0 if not even one does."""
-        sizes, most = range(1, below), self.room * _FILL
-        # A last, short batch may leave holes even when the others leave none.
-        holes = min(_HOLES * _LARGEST_ON_HEAP, self.room // 5) if self.block else 0
-        fit = bisect_right(sizes, min(most, self.room * _FILL_WITH_HOLES - holes), key=self.cost.at)
-        if fit * self.block < _LARGEST_ON_HEAP:
-            fit = bisect_right(sizes, most, key=lambda rows: self.cost.at(rows) + _HOLES * self.block * rows)
-        return fit or int(below > 1 and self.cost.at(1) <= self.room)
+    def rows(self, below: int, totals: tuple[int, ...] = ()) -> int:
+        """The most rows that fit, fewer than `below`, when each of the `totals` is cut up; 0 if not even one does."""
+        most = bisect_right(range(1, below), self.room * _FILL, key=self.cost.at)
+        for size in _round_sizes(most):
+            tails = {total % size for total in totals}
+            # BatchNorm refuses a single row, and `squeeze` takes away its dimension.
+            if 1 not in tails and self.fits(size, tails):
+                return size
+        return int(below > 1 and self.cost.at(1) <= self.room) if most < 2 or not self.fits(2) else 2
+
+    def fits(self, size: int, tails: Iterable[int] = ()) -> bool:
+        return self.cost.at(size) + self.holes(size, tails) <= self.room * _FILL_WITH_HOLES
+
+    def holes(self, size: int, tails: Iterable[int] = ()) -> float:
+        """What the heap wastes. A short piece leaves its part behind, even when the full ones use none of it."""
+        on_heap, largest = self._on_heap(size)
+        left = ((1 + _HOLES) * (self._on_heap(tail)[0] - on_heap) for tail in tails)
+        return max([_HOLES * on_heap + _LARGEST_HOLES * largest, *left])
+
+    def _on_heap(self, rows: int) -> tuple[float, float]:
+        """The part of the step's peak that is there, and the largest array of it."""
+        small = [array * rows for array in self.arrays if 0 < array * rows < LARGEST_ON_HEAP]
+        return (self.cost.per_row * sum(small) / sum(self.arrays), max(small)) if small else (0, 0)
 
     def changed(self, *, room: int = 0, per_row: float = 0) -> "Budget":
         return replace(self, room=self.room + room, cost=self.cost._replace(per_row=self.cost.per_row + per_row))
@@ -57,17 +73,22 @@ def budget(evidence: Evidence, survey: Survey) -> Budget | None:
     if predicted <= 0:
         return None
     scale = max(predicted, reached, _BEYOND_ROOM * room) / predicted
-    block = (evidence.failure.requested or 0) / survey.rows if evidence.place == "host" else 0
-    return Budget(Cost(*(term * scale for term in cost)), room, predicted, bool(known), block)
+    refused = (evidence.failure.requested or 0) / survey.rows
+    arrays = survey.measurement.arrays if survey.measurement else (refused,)
+    cost = Cost(*(term * scale for term in cost))
+    return Budget(
+        cost, room, predicted, bool(known), arrays if evidence.place == "host" and sys.platform == "linux" else ()
+    )
 
 
-def tidy(rows: int, totals: tuple[int, ...] = ()) -> int:
-    """A rounder number, little smaller, that leaves no piece of a single row in any of the `totals`."""
-    unit = 1 << max(0, rows.bit_length() - 5)
-    choices = range(rows - rows % unit, 1, -unit)
-    return next((size for size in choices if all(total % size != 1 for total in totals)), rows)
+def _round_sizes(most: int) -> Iterator[int]:
+    """Downwards to 2, in steps of a few percent."""
+    while most > 1:
+        most -= most % (1 << max(0, most.bit_length() - 5))
+        yield most
+        most -= 1
 
 
-def divisor(total: int, most: int) -> int:
-    """The largest piece, of at most `most` rows, that goes evenly into `total`."""
-    return next(size for size in range(max(1, most), 0, -1) if total % size == 0)
+def divisor(total: int, most: int, budget: Budget) -> int:
+    """The largest piece, of at most `most` rows, that fits and goes evenly into `total`."""
+    return next((size for size in range(most, 1, -1) if total % size == 0 and budget.fits(size)), 1)

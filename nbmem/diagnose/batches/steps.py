@@ -78,6 +78,9 @@ def only_computes(statement: ast.stmt, own: set[str]) -> bool:
             return name in own
         case ast.With(items, body) if all(last_name(item.context_expr) in MODES for item in items):
             return all(only_computes(inner, own | bound_names(*body[:index])) for index, inner in enumerate(body))
+        case ast.For(target, _, body, []):  # a penalty, added up over the parameters
+            known = own | bound_names(target)
+            return all(only_computes(inner, known | bound_names(*body[:index])) for index, inner in enumerate(body))
         case ast.If(_, body, orelse):
             return all(
                 only_computes(inner, own | bound_names(*body[:index])) for index, inner in enumerate(body + orelse)
@@ -244,6 +247,9 @@ def reads_in_order(
     for node in code:
         if isinstance(node, ast.With):
             yield from reads_in_order(node.body, own)
+        elif isinstance(node, ast.For):
+            yield node.iter, own
+            yield from reads_in_order(node.body, own | bound_names(node.target))
         elif isinstance(node, ast.If):
             yield node.test, own
             yield from reads_in_order(node.body, own)

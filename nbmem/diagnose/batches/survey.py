@@ -1,6 +1,7 @@
 """All that is gathered about a failed batch while its objects are still there."""
 
 import ast
+import re
 import sys
 from dataclasses import dataclass, replace
 from itertools import islice
@@ -20,10 +21,12 @@ from nbmem.diagnose.running.nearby import nearby
 from nbmem.holders import describe
 from nbmem.holders.passive import instance_dict, is_a
 from nbmem.records import Holder
+from nbmem.source.changes import fresh_names, touches
 from nbmem.source.names import bound_names, calls, reached, root_name
 
 _MOST_CANDIDATES = 6
 _IGNORED_LABEL = -100
+_WRITES_IGNORED_LABEL = re.compile(r"[=,(\[]\s*-100(?![\d.:_])")
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,16 @@ class Survey:
     leftovers: tuple[str, ...] = ()  # the variables that hold the failed step's large results
     piled: int = 0  # what earlier steps have added up
     coming: int = 0  # optimizer state that does not exist yet, and weights that will return to the device
+
+    @property
+    def totals(self) -> tuple[int, ...]:
+        """The length of the data, as far as it is known."""
+        length = self.batching.length or (self.framework and self.framework.length)
+        return (length,) if length else self.batch_sizes if self.is_in_pieces else ()
+
+    @property
+    def batch_sizes(self) -> tuple[int, ...]:
+        return self.rows, (self.batching.length or 0) % self.batching.size
 
     @property
     def is_in_pieces(self) -> bool:
@@ -98,7 +111,15 @@ def _measure(live: Live, replay: Replay, batch: object, *, training: bool, gradi
     found = measure(live, replay, gradients=gradients, backward=training)
     if found is None or not found.cost.at(replay.rows):
         return None
-    return replace(found, traits=found.traits | {"masked"}) if _ignores_labels(batch) else found
+    masked = _ignores_labels(batch) or ("label-mean" in found.traits and _may_ignore_labels_later(live))
+    return replace(found, traits=found.traits | {"masked"}) if masked else found
+
+
+def _may_ignore_labels_later(live: Live) -> bool:
+    """The batch that failed need not have had any either."""
+    used: list[Any] = [live.namespace[name] for name in live.evidence.uses if name in live.namespace]
+    data = [value.dataset if is_a(value, "torch.utils.data.DataLoader") else value for value in used]
+    return any(_WRITES_IGNORED_LABEL.search(cell.source) for cell in live.evidence.cells) or _ignores_labels(data)
 
 
 def _ignores_labels(batch: Any) -> bool:
@@ -154,6 +175,8 @@ def _with_holdings(live: Live, found: Survey) -> Survey:
     evidence, step, loop = live.evidence, found.step, found.batching.loop
     inputs = {root_name(one.node) for one in step.inputs} if step else set()
     results = bound_names(*step.statements) - inputs if step else set()
+    in_notebook = step is not None and step.frame.function == "<module>"
+    freed = _remade(evidence, step, results) if step and in_notebook else results
     per_batch = (bound_names(loop) if isinstance(loop, ast.stmt) else set()) | results
     lasting = (
         {frame.function for frame in calling_frames(live)}
@@ -167,16 +190,29 @@ def _with_holdings(live: Live, found: Survey) -> Survey:
         roots = (root.partition(" in ") for root in holder.roots)
         return all(name in names or (where and where.partition("(")[0] not in lasting) for name, _, where in roots)
 
-    of_step = [holder for holder in evidence.held if holder.roots and belongs(holder, results)]
-    of_batch = [holder for holder in evidence.held if holder not in of_step and belongs(holder, per_batch)]
+    of_step = [holder for holder in evidence.held if holder.roots and belongs(holder, freed)]
+    of_batch = [holder for holder in evidence.held if holder not in of_step and belongs(holder, per_batch - results)]
     return replace(
         found,
         held_by_step=sum(holder.bytes for holder in of_step),
         held_by_batch=sum(holder.bytes for holder in of_batch if holder.roots),
-        leftovers=_leftovers(evidence, results) if step and step.frame.function == "<module>" else (),
+        leftovers=_leftovers(evidence, freed) if in_notebook else (),
         piled=sum(one.bytes for one in accumulators),
         coming=_coming(live) if found.training else 0,
     )
+
+
+def _remade(evidence: Evidence, step: Step, results: set[str]) -> set[str]:
+    """The variables that are safe to drop: the loop filled them, and it fills them again before it reads them."""
+    site, loop = evidence.site, step.parsed.enclosing(step.statements[0], ast.For, ast.While)
+    if site is None or loop is None:
+        return set()
+    failed = step.frame.statement or step.statements[0]
+    assigned = (node for one in step.computing for node in (one.body if isinstance(one, ast.With) else [one]))
+    plain = [node for node in assigned if isinstance(node, ast.Assign)]
+    done = bound_names(*(node for node in plain if step.parsed.end(node) <= step.parsed.start(failed)))
+    graphs = {name for name in bound_names(*plain) if name in evidence.variables and evidence.variables[name].has_graph}
+    return results & (done | graphs) & fresh_names(touches(site.statement))
 
 
 def _leftovers(evidence: Evidence, results: set[str]) -> tuple[str, ...]:

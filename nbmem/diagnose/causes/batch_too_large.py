@@ -8,8 +8,13 @@ within a few seconds, it estimates from what the step held when it failed.
 
 **Fix.** A torch training loop takes each batch in pieces and accumulates their gradients, and the trainers of Hugging
 Face and Lightning do so by their own settings. The weights come out the same, to rounding, unless the step has
-BatchNorm, dropout, or a loss that is not a mean or a sum over rows; the fix says which. Otherwise the batch size is
-lowered, which changes training but not inference. When one row does not fit, checkpointing and autocast come next.
+BatchNorm, dropout, a state that each call updates, or a loss that is not a mean or a sum over rows; the fix says
+which. Otherwise the batch size is lowered, which changes training but not inference. When one row does not fit,
+checkpointing and autocast come next.
+
+On Linux, arrays under 32 MiB fragment the heap, so the size allows for its holes. Where they would take over a tenth
+of the room, the fix also keeps large arrays off the heap for the rest of the kernel, which makes allocating them
+somewhat slower.
 """
 
 from nbmem.diagnose.batches.fixes import remedies
@@ -81,7 +86,7 @@ def _summary(found: Survey, fit: Budget) -> str:
     source += f" ({setting})" if setting else ""
     start = f"A batch of {rows:,}{source} needs {'about' if fit.measured else 'perhaps'} {format_bytes(need)}"
     each = f", {format_bytes(need // rows)} a row" if rows > 1 else ""
-    fitting = fit.rows(rows)
+    fitting = fit.rows(rows, found.batch_sizes if found.training else found.totals)
     verdict = f"enough for about {plural(fitting, 'row')}" if fitting else "not enough for one row"
     beside = " beside the gradients and the optimizer's state" if found.coming else ""
     return f"{start}{each}. There is room for {format_bytes(fit.room)}{beside}, {verdict}."

@@ -10,6 +10,7 @@ for start in range(0, len(inputs), micro_batch_size):
 """
 
 import ast
+import re
 from collections.abc import Iterator
 from itertools import count
 
@@ -17,6 +18,7 @@ from nbmem.diagnose.batches.probing import OBJECTIVE, Combination, Measurement
 from nbmem.diagnose.batches.steps import Input, Step, reads_in_order
 from nbmem.diagnose.evidence import Evidence
 from nbmem.records import Edit
+from nbmem.source.changes import touches
 from nbmem.source.editing import Editor, UnsafeEdit
 from nbmem.source.names import bound_names, calls, global_reads, root_name, words
 from nbmem.source.rearranging import Rearranged
@@ -32,15 +34,23 @@ class Accumulation:
         self._before = [statement for statement in others if calls(statement, "zero_grad")]
         self._after = [statement for statement in others if statement not in self._before]
         self._taken = set().union(*(words(cell.source) for cell in evidence.cells))
-        self._bound = bound_names(*self._computing)
+        self._bound, self._inputs = bound_names(*self._computing), [one.node for one in step.inputs]
         self._check()
         self._how = self._combination(OBJECTIVE) or self._presumed
-        self._gathered = {name: self._way_to_gather(name) for name in sorted(self._bound) if self._is_needed(name)}
-        rebound = self._bound & {root_name(one.node) or "" for one in step.inputs}
-        self._renamed = {name: self._new(f"{name}_part") for name in sorted({*self._gathered, *rebound})}
-        self._lists = {name: self._new(f"{name}_parts") for name, how in self._gathered.items() if how == "rows"}
-        self._size, self._start, self._part, self._share = map(
-            self._new, ("micro_batch_size", "start", "part", "share")
+        needed = (path for name in sorted(self._bound) for path in self._needed_of(name))
+        self._gathered = {path: self._way_to_gather(path) for path in needed}
+        rebound = self._bound & set(map(root_name, self._inputs))
+        self._renamed = {name: self._new(f"{name}_part") for name in sorted(self._bound & {*self._gathered, *rebound})}
+        self._lists = {
+            path: self._new(f"{_as_name(path)}_parts") for path, how in self._gathered.items() if how == "rows"
+        }
+        self._totals = {
+            path: path if path in self._bound else self._new(f"{_as_name(path)}_total")
+            for path in self._gathered
+            if path not in self._lists
+        }
+        self._size, self._start, self._part, self._share, self._rows = map(
+            self._new, ("micro_batch_size", "start", "part", "share", "rows")
         )
 
     @property
@@ -51,7 +61,9 @@ class Accumulation:
     def partial(self) -> list[str]:
         """The notebook's variables that are left with the values of one piece."""
         in_function = self._parsed.function_of(self._backward) is not None
-        return [] if in_function else sorted(self._bound - self._renamed.keys() - {"_"})
+        loops = (node for statement in self._computing for node in ast.walk(statement) if isinstance(node, ast.For))
+        others = {"_", *self._renamed, *bound_names(*(loop.target for loop in loops))}
+        return [] if in_function else sorted(self._bound - others)
 
     def edit(self, size: int) -> Edit:
         statements, (cat, needed_import) = self._step.statements, self._evidence.spell("torch.cat")
@@ -73,6 +85,7 @@ class Accumulation:
             *block.new(self._opening()),
             *block.deeper(piece),
             *block.new(f"{name} = {cat}({parts})" for name, parts in self._lists.items()),
+            *block.new(f"{path} = {total}" for path, total in self._totals.items() if path != total),
             *block.own(self._after),
             *(guard if later else []),
             *block.own(later),
@@ -107,9 +120,10 @@ class Accumulation:
                     if carried or node.id in moved or (value and value.has_graph):
                         raise UnsafeEdit(f"`{node.id}` carries over from outside the piece")
         for statement in self._after:
-            later = bound_names(*(one for one in self._computing if one.lineno > statement.lineno))
+            later = [one for one in self._computing if self._parsed.start(one) > self._parsed.start(statement)]
             escapes = any(isinstance(node, ast.Continue | ast.Break | ast.Return) for node in ast.walk(statement))
-            if escapes or later & global_reads(statement) or self._is_in_place(statement):
+            depends = bound_names(*later) & global_reads(statement) or _prepares(statement, [*later, self._objective])
+            if escapes or depends or self._is_in_place(statement):
                 raise UnsafeEdit("a statement between the forward and the backward pass cannot be moved")
 
     def _is_in_place(self, statement: ast.stmt) -> bool:
@@ -118,15 +132,19 @@ class Accumulation:
         changed = [call.func for call in calls(statement) if ast.unparse(call.func).endswith(("_", "retain_grad"))]
         return any(root_name(node) in self._bound for node in (*stores, *changed))
 
-    def _is_needed(self, name: str) -> bool:
-        """Whether code outside the pieces may read what they assign to the name."""
+    def _needed_of(self, name: str) -> list[str]:
+        """What code outside the pieces may read of what they assign to the name: all of it, or some of its fields."""
         function = self._parsed.function_of(self._backward)
         inside = {node for statement in (*self._computing, self._backward) for node in ast.walk(statement)}
         start = self._parsed.start(self._step.statements[0])
         names = (node for node in ast.walk(function or self._parsed.tree) if isinstance(node, ast.Name))
         reads = (node for node in names if node.id == name and isinstance(node.ctx, ast.Load) and node not in inside)
-        is_read = any(self._parsed.start(node) > start and not self._is_bound_again(node) for node in reads)
-        return is_read or (function is None and self._is_loss(name))
+        later = [node for node in reads if self._parsed.start(node) > start and not self._is_bound_again(node)]
+        fields = {ast.unparse(self._parsed.parent(node) or node) for node in later}
+        is_record = name not in self._measurement.tensors and name not in map(root_name, self._inputs)
+        if later and is_record and fields <= self._measurement.tensors:
+            return sorted(fields)
+        return [name] if later or (function is None and self._is_loss(name)) else []
 
     def _is_bound_again(self, node: ast.Name) -> bool:
         """Whether the read belongs to another loop or function, which gives the name its own value."""
@@ -153,24 +171,35 @@ class Accumulation:
         return name if name not in self._taken else next(one for one in numbered if one not in self._taken)
 
     def _opening(self) -> Iterator[str]:
-        yield from (f"{name} = 0" for name, how in self._gathered.items() if how != "rows")
+        yield from (f"{total} = 0" for total in self._totals.values())
         yield from (f"{parts} = []" for parts in self._lists.values())
+        if self._leading.form == "dict":
+            yield f"{self._rows} = len(next(iter({self._text(self._leading)}.values())))"
         yield f"for {self._start} in range(0, {self._length()}, {self._size}):"
 
     def _gathering(self) -> Iterator[str]:
         for name, how in self._gathered.items():
-            value = f"{self._renamed[name]}.detach()"
+            value = f"{self._renamed.get(name, name)}.detach()"
             if how == "rows":
                 yield f"{self._lists[name]}.append({value})"
             else:
-                yield f"{name} += {value}" + (f" * {self._share}" if how == "mean" else "")
+                yield f"{self._totals[name]} += {value}" + (f" * {self._share}" if how == "mean" else "")
 
     def _length(self, *, of_part: bool = False) -> str:
         """The rows of the whole batch, or of the piece in hand."""
-        one = min((one for one in self._step.inputs if one.form != "count"), key=lambda one: one.form != "array")
-        whole = ast.unparse(one.node) if "\n" in self._parsed.text(one.node) else self._parsed.text(one.node)
-        whole = {"array": whole, "sequence": f"{whole}[0]", "dict": f"next(iter({whole}.values()))"}[one.form]
+        one = self._leading
+        if one.form == "dict":
+            return f"min({self._size}, {self._rows} - {self._start})" if of_part else self._rows
+        whole = self._text(one) + ("[0]" if one.form == "sequence" else "")
         return f"len({whole}[{self._part}])" if of_part else f"len({whole})"
+
+    @property
+    def _leading(self) -> Input:
+        """The input whose length is the plainest to write."""
+        return min((one for one in self._step.inputs if one.form != "count"), key=lambda one: one.form != "array")
+
+    def _text(self, one: Input) -> str:
+        return ast.unparse(one.node) if "\n" in (text := self._parsed.text(one.node)) else text
 
     def _part_of(self, one: Input) -> str:
         text, part = self._parsed.text(one.node), self._part
@@ -197,3 +226,18 @@ class Accumulation:
             if isinstance(node, ast.Name) and node.id in self._renamed and node not in inputs:
                 editor.replace(node, self._renamed[node.id])
         return editor.edit()
+
+
+def _as_name(path: str) -> str:
+    """`logits`, for `outputs.logits` or `outputs['logits']`."""
+    last = re.findall(r"\w+", path)[-1]
+    return str(last) if last.isidentifier() else "field"
+
+
+def _prepares(statement: ast.stmt, later: list[ast.AST]) -> bool:
+    """Whether it changes something that the later code reads: `self.code = encoder(x)`, `decoder.eval()`."""
+    changed = [touch.target for touch in touches(statement) if touch.how != "read"]
+    switches = calls(statement, "train", "eval", "requires_grad_")
+    changed += [call.func.value for call in switches if isinstance(call.func, ast.Attribute)]
+    read = {ast.unparse(node) for code in later for node in ast.walk(code) if isinstance(node, ast.expr)}
+    return any(ast.unparse(target) in read for target in changed)

@@ -1,0 +1,95 @@
+"""Keeps what the user's Python code does during a probe from lasting, and notes whether it did anything."""
+
+import io
+import sys
+import warnings
+from collections import Counter, OrderedDict, defaultdict, deque
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout
+from typing import Any
+
+from nbmem.diagnose.batches.ledger import Ledger
+from nbmem.diagnose.capture import Live
+from nbmem.diagnose.marks import Marks
+from nbmem.holders.passive import class_module, instance_dict, is_a
+
+_CONTAINERS = (list, deque, set, dict, OrderedDict, defaultdict, Counter)
+_SMALL_CONTAINER = 10_000
+
+
+@contextmanager
+def isolated(live: Live, modules: list[Any], ledger: Ledger) -> Iterator[None]:
+    """Put back variables, attributes, what containers hold, and generators. Tensors are left to the ledger."""
+    own = [value for value in live.namespace.values() if class_module(type(value)) == "__main__"]
+    owners = [owner for owner in (*modules, *own) if not is_a(owner, type)]
+    with ExitStack() as stack:
+        stack.callback(Marks("", {}).restore_random_states)
+        for scope in (live.namespace, *map(instance_dict, owners)):
+            _keep(scope, stack)
+        _silence(stack)
+        _simplify(modules, stack)
+        scopes = [live.namespace, *(instance_dict(owner) for owner in owners if not _only_observes(owner))]
+        before = _state(scopes, ledger)
+        yield
+        after = _state(scopes, ledger)
+        if any(after.get(key, value) != value for key, value in before.items()):
+            ledger.traits.add("stateful")
+
+
+def _keep(scope: Any, stack: ExitStack) -> None:
+    stack.callback(_refill, scope, dict(scope))
+    for container in scope.values():
+        if type(container) in _CONTAINERS and len(container) <= _SMALL_CONTAINER:
+            stack.callback(_refill, container, container.copy())
+        elif type(container) is list:
+            stack.callback(container.__delitem__, slice(len(container), None))
+
+
+def _refill(container: Any, before: Any) -> None:
+    if not isinstance(container, dict):
+        container.clear()
+        (container.update if type(container) is set else container.extend)(before)
+        return
+    for key in container.keys() - before.keys():
+        del container[key]
+    for key, value in before.items():
+        container[key] = value
+
+
+def _silence(stack: ExitStack) -> None:
+    stack.enter_context(warnings.catch_warnings())
+    warnings.simplefilter("ignore")
+    stack.enter_context(redirect_stdout(io.StringIO()))
+    stack.enter_context(redirect_stderr(io.StringIO()))
+
+
+def _simplify(modules: list[Any], stack: ExitStack) -> None:
+    """Nothing is compiled or tuned for the probe's shapes, and no work goes to threads that the ledger cannot see."""
+    torch = sys.modules["torch"]
+    if "torch._dynamo" in sys.modules and (stance := getattr(torch.compiler, "set_stance", None)):
+        stack.enter_context(stance("force_eager"))
+    if torch.backends.cudnn.benchmark:
+        stack.callback(setattr, torch.backends.cudnn, "benchmark", True)
+        torch.backends.cudnn.benchmark = False
+    for module in modules:
+        if is_a(module, "torch.nn.DataParallel"):
+            module.device_ids = module.device_ids[:1]
+
+
+def _only_observes(owner: object) -> bool:
+    """BatchNorm has a trait of its own, and a metric comes to the same total however it is fed."""
+    return is_a(owner, "torch.nn.modules.batchnorm._BatchNorm", "torchmetrics.Metric")
+
+
+def _state(scopes: list[Any], ledger: Ledger) -> dict[tuple[int, str], object]:
+    """What a forward pass can carry over to the next: counts, lengths, and buffers."""
+    state: dict[tuple[int, str], object] = {}
+    for number, scope in enumerate(scopes):
+        for name, value in scope.items():
+            if type(value) in (int, float):
+                state[number, name] = repr(value)  # NaN is not equal to itself
+            elif type(value) in _CONTAINERS:
+                state[number, name] = len(value)
+        for name, tensor in (*scope.get("_buffers", {}).items(), *scope.get("_parameters", {}).items()):
+            state[number, name] = id(tensor), tensor is not None and ledger.has_written(tensor)
+    return state
