@@ -1,8 +1,4 @@
-"""Kernels in which every large array is a mapping of its own.
-
-With limits this small, the holes in glibc's heap would otherwise decide what fits. They also keep the trainers'
-packages out of the kernels that other tests share.
-"""
+"""Kernels of their own, which keep the trainers' packages out of those that other tests share."""
 
 import pytest
 
@@ -11,7 +7,7 @@ from tests.notebook import Notebook
 
 
 def _kernel(tmp_path_factory):
-    kernel = Kernel(tmp_path_factory.mktemp("batches") / "kernel", env={"MALLOC_MMAP_THRESHOLD_": str(2**20)})
+    kernel = Kernel(tmp_path_factory.mktemp("batches") / "kernel")
     kernel.ok(OPTIMIZERS)
     yield kernel
     kernel.close()

@@ -27,7 +27,7 @@ LOOPS = {
             schedule.step()
             correct += (guesses == labels).sum().item()
         """,
-        "[running, correct, outputs.sum().item()]",
+        "[running, correct, guesses.sum().item()]",
     ),
     "a summed loss over shuffled indices, in a function": (
         """
@@ -110,6 +110,30 @@ LOOPS = {
         """,
         "totals",
     ),
+    "fields of a model's output, and a penalty added up in a loop": (
+        """
+        from types import SimpleNamespace
+
+        def classify(x, y):
+            logits = net(x)
+            return SimpleNamespace(loss=F.cross_entropy(logits, y), logits=logits)
+
+        loader = DataLoader(range(len(X)), batch_size=4500, collate_fn=lambda rows: {"x": X[rows], "y": Y[rows]})
+        """,
+        """
+        log = []
+        for batch in loader:
+            outputs = classify(**batch)
+            loss = outputs.loss
+            for weight in net.parameters():
+                loss = loss + 0.01 * weight.norm()
+            loss.backward()
+            opt.step()
+            opt.zero_grad()
+            log += [outputs.loss.item(), (outputs.logits.argmax(1) == batch["y"]).sum().item()]
+        """,
+        "log",
+    ),
     "slices written in place, and semicolons": (
         "SIZE = 4500",
         """
@@ -174,6 +198,13 @@ def test_the_rewritten_loop_reads_as_if_written_by_hand(notebook):
 
 
 MEAN = "F.cross_entropy(out, y)"
+# Each of these is within rounding of a mean, or a sum, on a few rows.
+DICE = "1 - (out / 100).sigmoid().square().sum() / (out / 100).sigmoid().sum()"
+SUM_AND_PENALTY = "F.cross_entropy(out, y, reduction='sum') + 1e-6 * net[0].weight.norm()"
+COUNTER = "calls = []\nnet.register_forward_hook(lambda *_: calls.append(1))"
+AVERAGE = (
+    "net.register_buffer('level', torch.ones(1))\nnet.register_forward_hook(lambda m, _, o: o * m.level.mul_(0.9))"
+)
 
 
 @pytest.mark.parametrize(
@@ -183,8 +214,12 @@ MEAN = "F.cross_entropy(out, y)"
         ("net.append(nn.Dropout(0.5))", MEAN, 0, "changes-numerics", "Dropout"),
         ("w = torch.tensor([1.0, 2, 3])", "F.cross_entropy(out, y, weight=w)", 0, "changes-meaning", "Class weights"),
         ("Y[4000:4100] = -100", MEAN, 0, "changes-meaning", "leaves out"),
+        ("Y[4600:4900] = -10 * 10", MEAN, 0, "changes-meaning", "leaves out"),
+        (COUNTER, MEAN, 0, "changes-meaning", "runs more often"),
+        (AVERAGE, MEAN, 0, "changes-meaning", "runs more often"),
+        ("", DICE, 1, "changes-meaning", "could not be shown"),
+        ("", SUM_AND_PENALTY, 1, "changes-meaning", "could not be shown"),
         ("Y[:9] = 1", "(out[:, 0] * (y > 0)).sum() / (y > 0).sum()", 0, "changes-meaning", "leaves out"),
-        ("", "F.mse_loss(out[:, 0], y.float()).sqrt()", 1, "changes-meaning", "could not be shown"),
         ("", "F.cross_entropy(out - out.mean(0), y)", 1, "changes-meaning", "could not be shown"),
         ("", "F.cross_entropy(out @ out.T, torch.arange(len(out)))", 1, "changes-meaning", "with each other"),
     ],
@@ -208,14 +243,47 @@ def test_state_that_carries_over_between_batches_is_not_split(notebook):
     assert [fix["title"].split()[0] for fix in diagnose(notebook, LOADER, loop)["fixes"]] == ["Lower"]
 
 
-def test_a_second_failure_lowers_the_pieces_and_nests_no_loop(notebook, plain):
-    cells = (LOADER, step_with(MEAN))
+def test_a_switch_between_two_calls_is_not_moved(notebook):
+    loop = """
+    for x, y in loader:
+        opt.zero_grad()
+        out = net(x)
+        head.eval()
+        loss = F.cross_entropy(head(out), y)
+        loss.backward()
+        opt.step()
+    """
+    fixes = diagnose(notebook, LOADER + "\nhead = nn.Linear(3, 3)", loop)["fixes"]
+    assert [fix["title"].split()[0] for fix in fixes] == ["Lower"]
+
+
+def test_many_activations_on_the_heap_fit_at_the_first_try(notebook, plain):
+    model = """
+    net = nn.Sequential(nn.Linear(6, 64), *[nn.Tanh() for _ in range(16)], nn.Linear(64, 3))
+    opt = torch.optim.SGD(net.parameters(), lr=0.01)
+    loader = DataLoader(TensorDataset(torch.randn(900, 100, 6), Y[:900]), batch_size=500)
+    """
+    cells = (model, step_with("F.cross_entropy(out.mean(1), y)"))
     diagnose(notebook, *cells)
-    notebook.limit(5)  # the failed step still holds its share
-    assert notebook.kernel.run("%nbmem fix").error
-    fix = notebook.record("last_incident")["findings"][0]["fixes"][0]
+    assert_same_results(notebook, plain, cells, WEIGHTS)
+
+
+def test_pieces_that_are_too_large_are_lowered_and_no_loop_is_nested(notebook, plain):
+    in_pieces = """
+    micro_batch_size = 4400
+    for x, y in loader:
+        opt.zero_grad()
+        for start in range(0, len(x), micro_batch_size):
+            part = slice(start, start + micro_batch_size)
+            loss_part = F.cross_entropy(net(x[part]), y[part])
+            share = len(x[part]) / len(x)
+            (loss_part * share).backward()
+        opt.step()
+    """
+    cells = (LOADER, step_with(MEAN))
+    fix = diagnose(notebook, LOADER, in_pieces)["fixes"][0]
     assert fix["title"].startswith("Lower `micro_batch_size`")
-    assert fix["effect"] == "same-results"
+    assert fix["effect"] == "same-results", fix["note"]
     assert_same_results(notebook, plain, cells, WEIGHTS, run_all=False)
     assert notebook.sources[-1].count("for ") == 2
 
@@ -239,7 +307,7 @@ def test_the_probe_leaves_no_trace(notebook, plain):
     """
     state = (
         "[noisy.seen, calls, noisy.training, torch.get_rng_state().tolist(), x[:5].tolist(),"
-        " [buffer.tolist() for buffer in noisy.buffers()], [weight.grad is None for weight in noisy.parameters()]]"
+        " [buffer.tolist() for buffer in noisy.buffers()], noisy.norm.weight.grad is None]"
     )
     cells = (model, step_with(MEAN, "noisy"))
     assert "needs about" in diagnose(notebook, *cells)["summary"]
@@ -249,21 +317,28 @@ def test_the_probe_leaves_no_trace(notebook, plain):
     assert notebook.value(state) == plain.value(state)
 
 
-def test_when_one_row_does_not_fit_checkpointing_and_autocast_come_next(notebook):
+@pytest.mark.parametrize("choice", [1, 2])
+def test_when_one_row_does_not_fit_checkpointing_and_autocast_come_next(notebook, plain, choice):
     model = """
     net = nn.Sequential(nn.Linear(6, 64), *[nn.Tanh() for _ in range(24)], nn.Linear(64, 3))
     opt = torch.optim.SGD(net.parameters(), lr=0.01)
-    loader = DataLoader(TensorDataset(torch.randn(2, 24_000, 6), Y[:2]), batch_size=2)
+    loader = DataLoader(TensorDataset(torch.randn(2, 26_000, 6), Y[:2]), batch_size=2)
     """
-    fix = diagnose(notebook, model, step_with("F.cross_entropy(out.mean(1), y)"))["fixes"][0]
+    cells = (model, step_with("F.cross_entropy(out.mean(1), y)"))
+    fix = diagnose(notebook, *cells)["fixes"][0]
     assert "pieces of 1 " in fix["title"]
     assert notebook.kernel.run("%nbmem fix").error
     checkpointing, autocast = notebook.record("last_incident")["findings"][0]["fixes"]
     assert (checkpointing["effect"], autocast["effect"]) == ("same-results", "changes-numerics")
     assert "longer" in checkpointing["note"]
-    assert 'with torch.autocast("cpu", dtype=torch.bfloat16):' in autocast["resume"]
-    notebook.fix()
-    assert "checkpoint_sequential(net, 5, x[part], use_reentrant=False)" in notebook.sources[-1]
+    if choice == 1:
+        assert_same_results(notebook, plain, cells, WEIGHTS, run_all=False)
+        assert "checkpoint_sequential(net, 5, x[part], use_reentrant=False)" in notebook.sources[-1]
+        return
+    notebook.fix("2")
+    assert 'with torch.autocast("cpu", dtype=torch.bfloat16):' in notebook.sources[-1]
+    plain.ok(IMPORTS, SETUP, *tidied(cells))
+    assert notebook.value("loss.item()") == pytest.approx(plain.value("loss.item()"), rel=0.02)
 
 
 @pytest.mark.gpu

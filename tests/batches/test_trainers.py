@@ -11,7 +11,7 @@ def make_model(**options):
     torch.manual_seed(2)
     no_dropout = dict(resid_pdrop=0, embd_pdrop=0, attn_pdrop=0)
     sizes = dict(vocab_size=8000, n_positions=32, n_embd=8, n_layer=1, n_head=1, bos_token_id=0, eos_token_id=0)
-    return GPT2LMHeadModel(GPT2Config(use_cache=False, **sizes, **no_dropout | options))
+    return GPT2LMHeadModel(GPT2Config(use_cache=False, **sizes | no_dropout | options))
 
 COMMON = dict(output_dir="out", num_train_epochs=1, save_strategy="no", report_to=[], disable_tqdm=True)
 rows = [{"input_ids": row, "labels": row} for row in torch.randint(8000, (96, 32))]
@@ -62,6 +62,27 @@ def test_hugging_face_evaluation_lowers_only_its_own_size(notebook):
     notebook.limit(None)
     notebook.ok("loss = build(96).evaluate()['eval_loss']")
     assert notebook.value("metrics['eval_loss']") == pytest.approx(notebook.value("loss"), rel=1e-5)
+
+
+def test_hugging_face_checkpoints_when_one_row_does_not_fit(notebook):
+    setup = """
+    lm = make_model(n_layer=10, n_inner=8192, n_positions=128, vocab_size=50)
+    text = [{"input_ids": row, "labels": row} for row in torch.randint(50, (2, 128))]
+    args = TrainingArguments(
+        "out", per_device_train_batch_size=1, gradient_accumulation_steps=2, optim="sgd", learning_rate=0.1,
+        num_train_epochs=1, save_strategy="no", report_to=[], disable_tqdm=True,
+    )
+    trainer = Trainer(lm, args, train_dataset=text)
+    """
+    fix = diagnose(notebook, GPT, setup, "trainer.train()")["fixes"][0]
+    assert (fix["title"], fix["effect"]) == ("Checkpoint the model's activations", "same-results")
+    notebook.fix()
+    assert "_checkpointing=True" in notebook.sources[-2]
+
+    notebook.limit(None)
+    fixed = notebook.value(weights := "lm.transformer.wpe.weight[:4].flatten().tolist()")
+    notebook.ok(setup, "trainer.train()")
+    assert fixed == pytest.approx(notebook.value(weights), abs=1e-6)
 
 
 LIGHTNING = """

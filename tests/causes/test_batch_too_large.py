@@ -197,6 +197,32 @@ def test_smaller_batches_change_what_is_kept_for_each_batch(notebook, keeping, e
     assert diagnose(notebook, loop)["fixes"][0]["effect"] == effect
 
 
+def test_only_what_the_failed_step_made_is_dropped(notebook):
+    earlier = "table, summary = torch.ones(2**22, 3), {'from': 'yesterday'}"
+    loop = """
+    with torch.no_grad():
+        for x, y in DataLoader(data, batch_size=4500):
+            scores = net(x)
+            table = torch.cat([table[-9:], scores])
+            summary = {"rows": len(table)}
+    """
+    assert not [step for step in diagnose(notebook, earlier, loop)["fixes"][0]["steps"] if step.startswith("Drop")]
+    notebook.fix()
+
+
+def test_results_that_are_kept_do_not_make_the_heap_grow(notebook):
+    loop = """
+    parts = []
+    with torch.no_grad():
+        for x in X.repeat(5, 1).split(4500):
+            parts.append(net(x))
+    out = torch.cat(parts)
+    """
+    diagnose(notebook, loop)
+    notebook.fix()
+    assert notebook.value("len(out)") == 5 * 5003
+
+
 def test_undo_puts_the_size_back(notebook):
     diagnose(notebook, "SIZE = 4500\nloader = DataLoader(data, batch_size=SIZE)", OVER_LOADER.format("loader"))
     notebook.fix()
