@@ -14,7 +14,8 @@ enough, then by its [effect on results](fixing.md). A cause that explains the si
 broadcast or a corrupt length, silences advice to free or shrink.
 
 An error that is not about memory gets no card. An ambiguous one (cuBLAS, cuDNN, a dead worker, a broken pipe) gets one
-only when the readings back it, and the card then says "probably".
+only when the readings back it, and the card then says "probably". Workers are sampled, so a short spike in a
+`ProcessPoolExecutor` can go unseen; and `multiprocessing.Pool` raises nothing when the system kills a worker.
 """
 
 

@@ -40,7 +40,7 @@ class Mender:
         if not fixes:
             raise Refusal("There is no fix that nbmem can apply here; `%nbmem why` shows its advice.")
         if number is None and not fixes[0].automatic:
-            raise Refusal(f"Fix 1 ({fixes[0].title}) could lose data; type `%nbmem fix 1` to apply it.")
+            raise Refusal("No fix here is safe to apply unasked; `%nbmem why` shows the advice, and each fix's number.")
         if number is not None and not 1 <= number <= len(fixes):
             choices = "`%nbmem fix 1`" + (f" to `%nbmem fix {len(fixes)}`" if fixes[1:] else "")
             raise Refusal(f"There is no fix {number}; type {choices}.")
