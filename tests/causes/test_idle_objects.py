@@ -72,7 +72,7 @@ def test_what_cannot_move_is_deleted_only_by_number(notebook):
     notebook.limit(30)
     finding = notebook.finding("new = np.ones(80_000_000, 'u1')")
     assert fix_titles(finding) == ["Delete `old` and `pair`"] and "tuple" in finding["advice"][0]["text"]
-    assert "could lose data" in notebook.kernel.run("%nbmem fix --auto").error
+    assert "safe to apply unasked" in notebook.kernel.run("%nbmem fix --auto").error
     notebook.fix("1")
     assert notebook.value("['old' in globals(), len(new)]") == [False, 80_000_000]
 
