@@ -21,6 +21,7 @@ BIN = ENVIRONMENT / ("Scripts" if os.name == "nt" else "bin")
 
 def python(*arguments: str) -> None:
     environment = os.environ | {"PATH": f"{BIN}{os.pathsep}{os.environ.get('PATH', '')}"}
+    environment.pop("PYTHONDONTWRITEBYTECODE", None)  # bytecode is cached at first use, which halves the install
     if status := subprocess.call([str(BIN / "python"), *arguments], cwd=ROOT, env=environment):
         sys.exit(status)
 
@@ -35,7 +36,17 @@ def set_up(requirements: str) -> None:
         )
         if not BIN.exists():
             venv.create(ENVIRONMENT, with_pip=True)
-        python("-m", "pip", "install", "--quiet", "-r", f"requirements/{requirements}.txt", "--editable", ".")
+        python(
+            "-m",
+            "pip",
+            "install",
+            "--quiet",
+            "--no-compile",
+            "-r",
+            f"requirements/{requirements}.txt",
+            "--editable",
+            ".",
+        )
         stamp.touch()
     # An editable install copies the JupyterLab extension once, so later changes to it are copied here.
     shutil.copytree(ROOT / "nbmem/labextension", ENVIRONMENT / "share/jupyter/labextensions/nbmem", dirs_exist_ok=True)
