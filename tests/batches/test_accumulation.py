@@ -202,9 +202,7 @@ MEAN = "F.cross_entropy(out, y)"
 DICE = "1 - (out / 100).sigmoid().square().sum() / (out / 100).sigmoid().sum()"
 SUM_AND_PENALTY = "F.cross_entropy(out, y, reduction='sum') + 1e-6 * net[0].weight.norm()"
 COUNTER = "calls = []\nnet.register_forward_hook(lambda *_: calls.append(1))"
-AVERAGE = (
-    "net.register_buffer('level', torch.ones(1))\nnet.register_forward_hook(lambda m, _, o: o * m.level.mul_(0.9))"
-)
+AVERAGE = "net.register_buffer('level', torch.ones(1))\nnet.register_forward_hook(lambda m, _, o: o * m.level.div_(2))"
 
 
 @pytest.mark.parametrize(
@@ -213,8 +211,8 @@ AVERAGE = (
         ("net.append(nn.BatchNorm1d(3))", MEAN, 0, "changes-numerics", "BatchNorm"),
         ("net.append(nn.Dropout(0.5))", MEAN, 0, "changes-numerics", "Dropout"),
         ("w = torch.tensor([1.0, 2, 3])", "F.cross_entropy(out, y, weight=w)", 0, "changes-meaning", "Class weights"),
-        ("Y[4000:4100] = -100", MEAN, 0, "changes-meaning", "leaves out"),
         ("Y[4600:4900] = -10 * 10", MEAN, 0, "changes-meaning", "leaves out"),
+        ("import random\nrng = random.Random(0)", f"{MEAN} * rng.random()", 0, "changes-numerics", "noise"),
         (COUNTER, MEAN, 0, "changes-meaning", "runs more often"),
         (AVERAGE, MEAN, 0, "changes-meaning", "runs more often"),
         ("", DICE, 1, "changes-meaning", "could not be shown"),
@@ -290,15 +288,17 @@ def test_pieces_that_are_too_large_are_lowered_and_no_loop_is_nested(notebook, p
 
 def test_the_probe_leaves_no_trace(notebook, plain):
     model = """
-    calls, LOADER = [], DataLoader(data, batch_size=4500)
+    import collections, random
+    calls, LOADER = collections.deque(), DataLoader(data, batch_size=4500)
 
     class Noisy(nn.Module):
         def __init__(self):
             super().__init__()
             self.first, self.norm, self.body, self.seen = nn.Dropout(), nn.BatchNorm1d(6), net, 0
+            self.rng = random.Random(0)
 
         def forward(self, x):
-            self.seen += 1
+            self.seen += self.rng.random()
             calls.append(len(x))
             print("forward")
             return self.body(self.norm(self.first(x.mul_(2))))
@@ -306,8 +306,8 @@ def test_the_probe_leaves_no_trace(notebook, plain):
     noisy, loader = Noisy(), LOADER
     """
     state = (
-        "[noisy.seen, calls, noisy.training, torch.get_rng_state().tolist(), x[:5].tolist(),"
-        " [buffer.tolist() for buffer in noisy.buffers()], noisy.norm.weight.grad is None]"
+        "[noisy.seen, noisy.rng.getstate(), list(calls), noisy.training, torch.get_rng_state().tolist(),"
+        " x[:5].tolist(), [buffer.tolist() for buffer in noisy.buffers()], noisy.norm.weight.grad is None]"
     )
     cells = (model, step_with(MEAN, "noisy"))
     assert "needs about" in diagnose(notebook, *cells)["summary"]

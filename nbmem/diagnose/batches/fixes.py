@@ -236,6 +236,8 @@ class _Maker:
     def _against_holes(self, size: int) -> Iterator[Action]:
         """The size allows for the usual holes, but a failure after some optimizer steps could not be taken back."""
         tails = [total % size for total in (*self._survey.totals, *self._survey.batch_sizes)]
+        if not self._survey.totals:  # the last batch may be of any size
+            tails += [size >> halvings for halvings in range(1, size.bit_length())]
         if self._budget.holes(size, tails) > self._budget.room / 10:
             description = f"Keep arrays of {format_bytes(_LEAST_MAPPED)} or more off the heap, in this kernel"
             yield Action("map_large_arrays", description, {"least": _LEAST_MAPPED})

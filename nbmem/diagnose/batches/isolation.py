@@ -10,10 +10,12 @@ from typing import Any
 
 from nbmem.diagnose.batches.ledger import Ledger
 from nbmem.diagnose.capture import Live
-from nbmem.diagnose.marks import Marks
-from nbmem.holders.passive import class_module, instance_dict, is_a
+from nbmem.diagnose.snapshot import Snapshot
+from nbmem.holders.passive import class_module, class_name, instance_dict, is_a
 
 _CONTAINERS = (list, deque, set, dict, OrderedDict, defaultdict, Counter)
+_GENERATORS = ("Random", "RandomState", "Generator")
+_TENSOR_STORES = ("_buffers", "_parameters")
 _SMALL_CONTAINER = 10_000
 
 
@@ -22,18 +24,33 @@ def isolated(live: Live, modules: list[Any], ledger: Ledger) -> Iterator[None]:
     """Put back variables, attributes, what containers hold, and generators. Tensors are left to the ledger."""
     own = [value for value in live.namespace.values() if class_module(type(value)) == "__main__"]
     owners = [owner for owner in (*modules, *own) if not is_a(owner, type)]
+    scopes = [live.namespace, *map(instance_dict, owners)]
+    watched = [live.namespace, *(instance_dict(owner) for owner in owners if not _only_observes(owner))]
     with ExitStack() as stack:
-        stack.callback(Marks("", {}).restore_random_states)
-        for scope in (live.namespace, *map(instance_dict, owners)):
+        stack.enter_context(_same_draws(scopes, ledger))
+        for scope in scopes:
             _keep(scope, stack)
         _silence(stack)
         _simplify(modules, stack)
-        scopes = [live.namespace, *(instance_dict(owner) for owner in owners if not _only_observes(owner))]
-        before = _state(scopes, ledger)
+        before = _state(watched, ledger)
         yield
-        after = _state(scopes, ledger)
+        after = _state(watched, ledger)
         if any(after.get(key, value) != value for key, value in before.items()):
             ledger.traits.add("stateful")
+
+
+@contextmanager
+def _same_draws(scopes: list[Any], ledger: Ledger) -> Iterator[None]:
+    """Python's and numpy's generators, which teacher forcing and mixup draw from."""
+    values = (value for scope in scopes for value in scope.values())
+    generators = {str(id(value)): value for value in values if class_name(type(value)) in _GENERATORS}
+    before = Snapshot(generators, generators)
+    try:
+        yield
+    finally:
+        if before.drift(generators, exact=True).drew_random_numbers:
+            ledger.traits.add("random")
+            before.restore_random_states(generators)
 
 
 def _keep(scope: Any, stack: ExitStack) -> None:
@@ -46,14 +63,14 @@ def _keep(scope: Any, stack: ExitStack) -> None:
 
 
 def _refill(container: Any, before: Any) -> None:
-    if not isinstance(container, dict):
+    if isinstance(container, dict):
+        for key in container.keys() - before.keys():
+            del container[key]
+        for key, value in before.items():
+            container[key] = value
+    elif list(map(id, container)) != list(map(id, before)):  # a generator may be part of the way through it
         container.clear()
         (container.update if type(container) is set else container.extend)(before)
-        return
-    for key in container.keys() - before.keys():
-        del container[key]
-    for key, value in before.items():
-        container[key] = value
 
 
 def _silence(stack: ExitStack) -> None:
@@ -90,6 +107,6 @@ def _state(scopes: list[Any], ledger: Ledger) -> dict[tuple[int, str], object]:
                 state[number, name] = repr(value)  # NaN is not equal to itself
             elif type(value) in _CONTAINERS:
                 state[number, name] = len(value)
-        for name, tensor in (*scope.get("_buffers", {}).items(), *scope.get("_parameters", {}).items()):
-            state[number, name] = id(tensor), tensor is not None and ledger.has_written(tensor)
+            if name in _TENSOR_STORES and type(value) in (dict, OrderedDict):
+                state[number, name] = [(id(tensor), ledger.has_written(tensor)) for tensor in value.values()]
     return state

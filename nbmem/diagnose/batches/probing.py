@@ -127,7 +127,7 @@ def _measurement(
     cost = _cost(passes, rows)
     compared = len(comparable) == 3
     combinations = _combinations(comparable, tolerance) if compared else {}
-    first, largest = passes[0], max(passes, key=lambda one: one.rows)
+    first = passes[0]
     found = Measurement(
         cost=cost,
         traits=traits,
@@ -143,7 +143,7 @@ def _measurement(
         weights=sum(sizes),
         largest_weight=max(sizes, default=0),
         missing_gradients=sum(size for size, weight in zip(sizes, weights, strict=True) if weight.grad is None),
-        arrays=tuple(size / largest.rows for size in largest.ledger.arrays),
+        arrays=_arrays(passes),
     )
     # A row whose result depends on its neighbours, or memory for each pair of rows.
     mixes = compared and any(combinations.get(name) != "rows" for name in found.row_bytes)
@@ -157,6 +157,15 @@ def _cost(passes: list[_Pass], rows: int) -> Cost:
     series = zip(*(one.levels if aligned else [max(one.levels, default=0)] for one in by_size), strict=True)
     sizes = [one.rows for one in by_size]
     return max((_through(sizes, levels, aligned) for levels in series), key=lambda cost: cost.at(rows), default=Cost(0))
+
+
+def _arrays(passes: list[_Pass]) -> tuple[float, ...]:
+    """A copy of a weight does not grow with the rows."""
+    few, more = passes[0], passes[:2][-1]
+    if few is more or len(few.ledger.arrays) != len(more.ledger.arrays):
+        return tuple(size / more.rows for size in more.ledger.arrays)
+    pairs = zip(few.ledger.arrays, more.ledger.arrays, strict=True)
+    return tuple(max(0, large - small) / (more.rows - few.rows) for small, large in pairs)
 
 
 def _through(sizes: Sequence[int], levels: Sequence[int], exact: bool) -> Cost:

@@ -4,6 +4,7 @@ import sys
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from itertools import islice
 
 from nbmem.diagnose.batches.probing import Cost
 from nbmem.diagnose.batches.survey import Survey
@@ -19,6 +20,7 @@ _UNSEEN_TRAINING, _UNSEEN_INFERENCE = 3.0, 2.0
 # On glibc's heap, a freed array leaves a hole that the next of its size is just too large for. After some steps, the
 # holes of an MLP, a CNN and a residual stack came to this multiple of their arrays, and this many of the largest.
 _HOLES, _LARGEST_HOLES = 1.2, 11
+_MOST_CHOICES = 4
 
 
 @dataclass(frozen=True)
@@ -32,12 +34,10 @@ class Budget:
     def rows(self, below: int, totals: tuple[int, ...] = ()) -> int:
         """The most rows that fit, fewer than `below`, when each of the `totals` is cut up; 0 if not even one does."""
         most = bisect_right(range(1, below), self.room * _FILL, key=self.cost.at)
-        for size in _round_sizes(most):
-            tails = {total % size for total in totals}
-            # BatchNorm refuses a single row, and `squeeze` takes away its dimension.
-            if 1 not in tails and self.fits(size, tails):
-                return size
-        return int(below > 1 and self.cost.at(1) <= self.room) if most < 2 or not self.fits(2) else 2
+        fitting = (size for size in _round_sizes(most) if self.fits(size, [total % size for total in totals]))
+        sizes = list(islice(fitting, _MOST_CHOICES)) or [int(below > 1 and self.cost.at(1) <= self.room)]
+        # BatchNorm refuses a piece of a single row, and `squeeze` takes away its dimension.
+        return next((size for size in sizes if size and all(total % size != 1 for total in totals)), sizes[0])
 
     def fits(self, size: int, tails: Iterable[int] = ()) -> bool:
         return self.cost.at(size) + self.holes(size, tails) <= self.room * _FILL_WITH_HOLES

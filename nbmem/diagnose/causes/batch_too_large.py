@@ -26,6 +26,7 @@ from nbmem.records import Finding, Strength
 from nbmem.units import format_bytes, plural
 
 _LEAST_SHARE = 0.4  # of the room, and of what earlier steps have piled up in it
+_NOTABLE_HOLES = 0.2  # of the room; beyond it, the figures would not seem to add up
 _LAST_STRAW = 10  # a batch that is less than one part in this many of all memory is not what filled it
 
 
@@ -88,5 +89,7 @@ def _summary(found: Survey, fit: Budget) -> str:
     each = f", {format_bytes(need // rows)} a row" if rows > 1 else ""
     fitting = fit.rows(rows, found.batch_sizes if found.training else found.totals)
     verdict = f"enough for about {plural(fitting, 'row')}" if fitting else "not enough for one row"
+    if fitting and fit.holes(fitting) > fit.room * _NOTABLE_HOLES:
+        verdict += " once the heap has fragmented"
     beside = " beside the gradients and the optimizer's state" if found.coming else ""
     return f"{start}{each}. There is room for {format_bytes(fit.room)}{beside}, {verdict}."
