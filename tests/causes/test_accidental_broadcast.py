@@ -106,6 +106,17 @@ def test_a_square_matrix_with_no_name_is_no_column(notebook):
     assert CAUSE not in causes(notebook, setup, "centred = kernel() - means", headroom=90)
 
 
+@pytest.mark.parametrize(("width", "output"), [(3000, "net(x)[:, 0]"), (3000, "net(x).view(-1)"), (12_000, "flat(x)")])
+def test_a_layer_whose_size_happens_to_fit_a_broadcast_is_none(notebook, width, output):
+    setup = f"""
+        x, y = torch.randn(3000, 3), torch.randn(3000)
+        net = nn.Sequential(nn.Linear(3, {width}), nn.ReLU(), nn.Linear({width}, 1))
+        flat = nn.Sequential(net, nn.Flatten(0))
+    """
+    cell = f"loss = F.mse_loss({output}, y)\nloss.backward()"
+    assert CAUSE not in causes(notebook, setup, cell, headroom=int(2.4 * 3000 * width * 4) >> 20)
+
+
 def test_a_size_that_cuda_has_rounded(notebook):
     setup = """
         x, y, net = torch.randn(300_000, 2), torch.randn(300_000), nn.Linear(2, 1)

@@ -24,6 +24,7 @@ from nbmem.source.names import calls, last_name
 from nbmem.source.parsing import Span
 
 _GROWTH = 4  # how many times larger than either operand the result must be
+_WIDEST_REAL = 8  # bytes; a guess that needs complex numbers to fit the request is a coincidence
 _SEARCHES = ("argmin", "argmax", "argsort", "argpartition", "topk", "triu", "tril", "fill_diagonal", "fill_diagonal_")
 
 
@@ -106,10 +107,22 @@ def _operands(
         return None
     flat = squeezed(known.shape)
     other = flat if flat != known.shape else (flat[0], 1, *flat[1:])
-    if not requested_for(evidence, broadcast(known.shape, other) or ()):
+    shape = broadcast(known.shape, other) or ()
+    size = requested_for(evidence, shape)
+    if not size or size > math.prod(shape) * _WIDEST_REAL or (other != flat and _flattens(right if first else left)):
         return None
     deduced = Value("tensor" if known.kind == "tensor" else "ndarray", "", shape=other, dtype=known.dtype)
     return Operand(left, first or deduced), Operand(right, second or deduced)
+
+
+def _flattens(node: ast.expr) -> bool:
+    """Whether the expression ends by dropping an axis, as in `out[:, 0]` or `out.squeeze()`, and so is no column."""
+    match node:
+        case ast.Subscript(_, ast.Tuple([*_, ast.Constant(int()) | ast.UnaryOp()])):
+            return True
+        case ast.Call(ast.Attribute(_, "view" | "reshape"), [ast.UnaryOp()]):
+            return True
+    return isinstance(node, ast.Call) and last_name(node) in ("squeeze", "flatten", "ravel")
 
 
 def _is_unseen_operand_small(evidence: Evidence, step: Step, node: ast.expr, unseen: ast.expr) -> bool:
