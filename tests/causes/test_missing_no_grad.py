@@ -1,5 +1,7 @@
 import pytest
 
+from tests.kernel import TORCH
+
 # Each layer's output for 2,200 rows is 34 MiB: two fit in the limit, and the six that a graph saves do not.
 DEEP = """
 import torch as th
@@ -140,3 +142,11 @@ def test_is_quiet_when_gradients_are_off(notebook):
     notebook.ok(DEEP)
     notebook.limit(50)
     assert "missing-no-grad" not in notebook.causes("with th.no_grad():\n    for x, _ in loader:\n        net(x)")
+
+
+def test_a_smaller_batch_is_not_offered_while_graphs_pile_up(notebook):
+    notebook.ok(TORCH, "net = nn.Sequential(nn.Linear(8, 4096), nn.ReLU(inplace=True), nn.Linear(4096, 2))")
+    notebook.ok("rows = torch.randn(40_000, 8)")
+    notebook.limit(200)
+    found = notebook.causes("kept = []\nfor batch in rows.split(2200):\n    kept.append(net(batch))")
+    assert found[0] == "missing-no-grad" and "batch-too-large" not in found

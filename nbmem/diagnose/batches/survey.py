@@ -197,7 +197,7 @@ def _with_holdings(live: Live, found: Survey) -> Survey:
         held_by_step=sum(holder.bytes for holder in of_step),
         held_by_batch=sum(holder.bytes for holder in of_batch if holder.roots),
         leftovers=_leftovers(evidence, freed) if in_notebook else (),
-        piled=sum(one.bytes for one in accumulators),
+        piled=sum(one.bytes + one.graphs for one in accumulators),
         coming=_coming(live) if found.training else 0,
     )
 
