@@ -31,6 +31,9 @@ OPTIMIZERS = TORCH + "torch.optim.Adam([torch.zeros(1, requires_grad=True)]).ste
 # ipykernel stops capturing file descriptors when it sees the first, and users' kernels have cached bytecode.
 _NOT_INHERITED = ("PYTEST_CURRENT_TEST", "PYTHONDONTWRITEBYTECODE")
 
+# Large blocks then bypass glibc's heap, where one test's holes would give the next test room that no limit counts.
+STEADY_HEAP = "__import__('ctypes').CDLL(None).mallopt(-3, 2**20);"
+
 _SET_LIMIT = """\
 import resource
 with open("/proc/self/status") as status:

@@ -1,5 +1,7 @@
 """A notebook's worth of cells, on a kernel that outlives the test."""
 
+from tests.kernel import STEADY_HEAP
+
 _CLEAN = """\
 import sys
 if "nbmem" in sys.modules:
@@ -18,13 +20,13 @@ _LAST_FIXED = "[cell.source for cell in __import__('nbmem')._extension.session.n
 
 
 class Notebook:
-    def __init__(self, kernel, nbmem):
+    def __init__(self, kernel, nbmem, steady_heap=True):
         self.kernel, self._ids = kernel, []
         self.value, self.record, self.limit = kernel.value, kernel.record, kernel.limit
         if not kernel.manager.is_alive():
             kernel.restart()
         kernel.limit(None)
-        assert kernel.run(_CLEAN, silent=True).error is None
+        assert kernel.run(_CLEAN + STEADY_HEAP * steady_heap, silent=True).error is None
         if nbmem:
             kernel.ok("%load_ext nbmem")
 

@@ -13,6 +13,7 @@ from nbmem.guard.monitor.board import Board
 from nbmem.guard.monitor.files import held, kib, read
 from nbmem.guard.monitor.growth import Growth
 from nbmem.guard.monitor.rules import must_stop
+from nbmem.probes.heap import trim_heap
 from nbmem.probes.limits import LimitProbe
 from nbmem.records import Limit
 
@@ -57,12 +58,18 @@ class Judge:
         if caller is None or _only_reserves(caller) or (on_main_thread and not is_beneath_user_code(caller)):
             return None
         with self._lock:
-            status, call = read("/proc/self/status"), (id(caller), caller.f_lasti)
-            request = _Grant(size, held(status), kib(status, b"VmData:"), time.monotonic(), threading.get_ident(), call)
-            unfilled = self._last.unfilled_at(request) if self._last else 0
-            if limit := self._limit_exceeded(request.held, self._growth.measure(status), unfilled, size):
-                return limit
-            self._last = request._replace(size=size + unfilled, reserved=request.reserved + size)
+            if self._weigh(size, caller) is None:
+                return None
+            trim_heap()  # what the user has freed may be all that is in the way, and malloc would have reused it
+            return self._weigh(size, caller)
+
+    def _weigh(self, size: int, caller: FrameType) -> Limit | None:
+        status, call = read("/proc/self/status"), (id(caller), caller.f_lasti)
+        request = _Grant(size, held(status), kib(status, b"VmData:"), time.monotonic(), threading.get_ident(), call)
+        unfilled = self._last.unfilled_at(request) if self._last else 0
+        if limit := self._limit_exceeded(request.held, self._growth.measure(status), unfilled, size):
+            return limit
+        self._last = request._replace(size=size + unfilled, reserved=request.reserved + size)
         return None
 
     def _limit_exceeded(self, own: int, grown: int, unfilled: int, size: int) -> Limit | None:

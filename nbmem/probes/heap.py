@@ -17,6 +17,11 @@ def collect_garbage(*, empty_device_cache: bool = False) -> None:
     gc.collect()
     if empty_device_cache:
         torch_devices.empty_cache()
+    trim_heap()
+
+
+def trim_heap() -> None:
+    """glibc keeps the pages of freed small blocks until it is asked for them."""
     if sys.platform == "linux":
         with suppress(ImportError, OSError, AttributeError):  # musl has no malloc_trim
             import ctypes

@@ -25,9 +25,9 @@ def _without_nbmem(tmp_path_factory):
 
 @pytest.fixture
 def notebook(_with_nbmem):
-    return Notebook(_with_nbmem, nbmem=True)
+    return Notebook(_with_nbmem, nbmem=True, steady_heap=False)
 
 
 @pytest.fixture
 def plain(_without_nbmem):
-    return Notebook(_without_nbmem, nbmem=False)
+    return Notebook(_without_nbmem, nbmem=False, steady_heap=False)

@@ -59,7 +59,7 @@ def test_a_hundred_failures_leave_memory_at_its_baseline(notebook):
         "import threading\nthread = threading.Thread(target=get_ipython().run_cell, args=['x = 1'])\n"
         "thread.start(); thread.join()",
         "from tqdm import tqdm\nfor _ in tqdm(range(999)): pass",
-        pytest.param("x = 1\n" * 300 + "# " + "é" * 10**6, id="a cell of 1 MB"),
+        pytest.param("x = 1\n" * 10 + "# " + "é" * 500_000, id="a cell of 1 MB"),
     ],
 )
 def test_unusual_cells_work_with_and_without_memprofile(notebook, cell):

@@ -1,7 +1,7 @@
 import pytest
 
 from tests.guard.support import PRELUDE, allow
-from tests.kernel import Kernel
+from tests.kernel import STEADY_HEAP, Kernel
 
 
 @pytest.fixture(scope="package")
@@ -16,6 +16,6 @@ def _shared_kernel(tmp_path_factory):
 def tight(_shared_kernel):
     """A kernel that is shared between tests, with an empty namespace and 250 MiB to spare."""
     kernel = _shared_kernel
-    kernel.ok("%config NbMem.host_limit = None\n%config NbMem.guard = True", "%reset -f", PRELUDE)
+    kernel.ok("%config NbMem.host_limit = None\n%config NbMem.guard = True", STEADY_HEAP, "%reset -f", PRELUDE)
     allow(kernel, 250)
     return kernel

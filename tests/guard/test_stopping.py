@@ -137,6 +137,12 @@ def test_with_memory_already_short_a_cell_can_still_free_some(tight):
     tight.ok("del kept\ntime.sleep(0.1)\nsmaller = block(100)")
 
 
+def test_freed_small_blocks_do_not_count_against_a_large_request(tight):
+    tight.ok("size = 2000\nmany = [b'x' * size for _ in range(90_000)]\nlast = many[-1]")
+    tight.ok("del many\nbig = block(150)")
+    assert tight.value("big.nbytes") == 150 * MIB
+
+
 def test_the_cell_can_be_run_again_without_the_guard(tight):
     stopped(tight, "big = block(400)")
     titles = [fix["title"] for finding in tight.record("last_incident")["findings"] for fix in finding["fixes"]]
