@@ -184,15 +184,17 @@ def test_a_process_pool_that_the_guard_stops(notebook, cells):
     notebook.ok(
         """
         from concurrent.futures import ProcessPoolExecutor as Executor
+        pause = 20  # until the guard ends them, however late the last worker starts
         def hold(i):
             held = b"x" * (100 * 2**20)
-            time.sleep(0.4)
+            time.sleep(pause)
             return i + len(held) // 2**20
         """,
         cells[0],
         TIGHT.format(300),
     )
     assert "The 4 workers of `pool` held at least" in first(notebook, cells[1])["summary"]
+    notebook.ok("pause = 0")
     notebook.fix()
     assert notebook.value("result") == [100, 101, 102, 103]
 
