@@ -59,7 +59,7 @@ def capture(error: BaseException, run: Circumstances, shell: Shell, notebook: No
     """None when the error is not about memory."""
     if (found := _stopped(error, run.stop) if run.stop else suspect(error)) is None:
         return None
-    pairs = capture_frames(error, found.error, notebook)
+    pairs = capture_frames(error, found.error, run.profile.cell, notebook)
     frames = tuple(frame for frame, _ in pairs)
     if found.failure.needs and not is_backed(found.failure, frames, take_account(probes, Holders()), run.profile):
         return None

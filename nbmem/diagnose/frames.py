@@ -14,26 +14,29 @@ from nbmem.diagnose.evidence import Frame
 from nbmem.diagnose.recognise import message_of
 from nbmem.holders import describe
 from nbmem.holders.passive import MISSING, resolve
-from nbmem.records import Value
-from nbmem.source.masking import header_length, split_lines
-from nbmem.source.notebook import Notebook
+from nbmem.records import Cell, Value
+from nbmem.source.masking import has_code_besides, header_length, split_lines
+from nbmem.source.notebook import TIMED_FILES, Notebook
 from nbmem.source.parsing import Span
 
 _OUTER_FRAMES, _INNER_FRAMES = 30, 70
 _MOST_VALUES = 300
 _LONGEST_LINE = 2000
 _TEXT_FRAME = re.compile(r'^ *File "(.+)", line (\d+), in (.+)$', re.MULTILINE)
+_TIME_MAGIC = re.compile(r"[^#%]*%time\s")
 _INSTALLED = re.compile(r"[\\/](site-packages|dist-packages|python\d\.\d+t?|Lib)[\\/]|^<|\.(pyx|pxi)$")
 
 
 def capture_frames(
-    error: BaseException, cause: BaseException, notebook: Notebook
+    error: BaseException, cause: BaseException, cell: Cell, notebook: Notebook
 ) -> list[tuple[Frame, FrameType | None]]:
     """From the cell down to `cause`, the link of the error's chain that ran out of memory."""
     pairs: list[tuple[Frame, FrameType | None]] = []
     for entry in _joined_entries(error, cause):
         code = entry.tb_frame.f_code
         frame = _locate(code.co_filename, tracebacks.function_name(code), entry.tb_lineno or 0, notebook, entry)
+        if not pairs and frame and frame.filename in TIMED_FILES and frame.cell is None:
+            frame = _timed_line(cell) or frame
         if frame is not None:
             module = str(entry.tb_frame.f_globals.get("__name__", ""))
             pairs.append((replace(frame, module=module, values=_values(frame, entry.tb_frame)), entry.tb_frame))
@@ -75,6 +78,19 @@ def _locate(
     if span:
         span = span._replace(line=origin.line(span.line), end_line=origin.line(span.end_line))
     return Frame(filename, function, editor_line, text[:_LONGEST_LINE], cell=origin.cell, span=span, is_users=True)
+
+
+def _timed_line(cell: Cell) -> Frame | None:
+    """IPython 7's `%time` catches the error, so the cell has no frame in the traceback, and it runs on."""
+    lines = split_lines(cell.source)
+    numbers = [number for number, text in enumerate(lines, 1) if _TIME_MAGIC.match(text)]
+    if len(numbers) != 1:
+        return None
+    [number] = numbers
+    text = lines[number - 1].rstrip()
+    # A fix must not resume ahead of statements that have run since, so those leave the frame without its cell.
+    ran_on = text[0].isspace() or has_code_besides("".join(lines[number:]))
+    return Frame(cell.label, "<module>", number, text[:_LONGEST_LINE], cell=None if ran_on else cell, is_users=True)
 
 
 def _span(entry: TracebackType) -> Span | None:

@@ -12,7 +12,7 @@ from nbmem.source.parsing import Function, parse
 MOST_CELLS = 2000
 MOST_CHARACTERS = 4_000_000
 _MOST_EXCERPTS = 50
-_TIMED_FILES = ("<timed exec>", "<timed eval>")
+TIMED_FILES = ("<timed exec>", "<timed eval>")
 
 
 class Origin(NamedTuple):
@@ -62,7 +62,7 @@ class Notebook:
 
     def origin(self, filename: str, function: str, line: int) -> Origin | None:
         """The cell that code was compiled from. IPython's file names differ by version, so the texts are compared."""
-        if filename in _TIMED_FILES:
+        if filename in TIMED_FILES:
             return self._timed_origin(function, line)
         entry = linecache.cache.get(filename, ())
         # A cell has no modification time, except under IPython 7, which lists its cells instead.

@@ -25,7 +25,7 @@ def first_fix(incident):
         f"%%time\nx = x / 2\nn = {BIG}\nx += 1",
         f"%%capture\nx = x / 2\nn = {BIG}\nx += 1",
         f"%%memprofile\n# é\r\nx = x / 2\r\n!true\r\nn = {BIG}\r\nx += 1",
-        f"x = x / 2\n%time n = {BIG}\nx += 1",
+        f"x = x / 2\nx += 1\n%time n = {BIG}",
         f"x = x / 2\n%memprofile n = {BIG}\nx += 1",
         f"import asyncio\nx = x / 2\nn = {BIG}\nx += await asyncio.sleep(0.01, 1)",
     ],
@@ -35,6 +35,16 @@ def test_statements_that_ran_do_not_run_again(short, cell):
     assert "%nbmem fix" in short.run(cell).text
     assert "Finished" in short.fix().text
     assert short.value("[x, n]") == [5, 150 << 20]
+
+
+def test_a_fix_never_resumes_ahead_of_what_ran_after_a_timed_line(short):
+    short.ok("x = 8")
+    ran_on = short.run(f"x = x / 2\n%time n = {BIG}\nx += 1").error is None  # IPython 7 swallows the error
+    incident = short.record("last_incident")
+    assert incident["line"] == f"%time n = {BIG}" and incident["location"].endswith("], line 2")
+    assert bool(incident["findings"][0]["fixes"]) != ran_on
+    short.run("%nbmem fix")
+    assert short.value("x") == 5
 
 
 LOOP = f"for i in range(4):\n    seen += 1\n    log.append(i)\n    n = {BIG} if i == 2 else 0"
