@@ -2,25 +2,12 @@
 
 import pytest
 
-from tests.kernel import OPTIMIZERS, Kernel
+from tests.kernel import OPTIMIZERS
 from tests.notebook import Notebook
+from tests.sharing import shared_kernel
 
-
-def _kernel(tmp_path_factory):
-    kernel = Kernel(tmp_path_factory.mktemp("batches") / "kernel")
-    kernel.ok(OPTIMIZERS)
-    yield kernel
-    kernel.close()
-
-
-@pytest.fixture(scope="package")
-def _with_nbmem(tmp_path_factory):
-    yield from _kernel(tmp_path_factory)
-
-
-@pytest.fixture(scope="module")
-def _without_nbmem(tmp_path_factory):
-    yield from _kernel(tmp_path_factory)
+_with_nbmem = shared_kernel("package", OPTIMIZERS)
+_without_nbmem = shared_kernel("module", OPTIMIZERS)
 
 
 @pytest.fixture

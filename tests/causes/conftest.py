@@ -2,25 +2,12 @@
 
 import pytest
 
-from tests.kernel import OPTIMIZERS, Kernel
+from tests.kernel import OPTIMIZERS
 from tests.notebook import Notebook
+from tests.sharing import shared_kernel
 
-
-def _shared_kernel(tmp_path_factory, name):
-    kernel = Kernel(tmp_path_factory.mktemp(name) / "kernel")
-    kernel.ok(OPTIMIZERS)
-    yield kernel
-    kernel.close()
-
-
-@pytest.fixture(scope="session")
-def _kernel_for_nbmem(tmp_path_factory):
-    yield from _shared_kernel(tmp_path_factory, "with-nbmem")
-
-
-@pytest.fixture(scope="session")
-def _kernel_without_nbmem(tmp_path_factory):
-    yield from _shared_kernel(tmp_path_factory, "without-nbmem")
+_kernel_for_nbmem = shared_kernel("session", OPTIMIZERS)
+_kernel_without_nbmem = shared_kernel("session", OPTIMIZERS)
 
 
 @pytest.fixture

@@ -1,7 +1,8 @@
 import pytest
 
-from tests.kernel import NUMPY, Kernel
+from tests.kernel import NUMPY
 from tests.notebook import Notebook
+from tests.sharing import shared_kernel
 
 ROOM = 150
 PIECE = "np.ones(9_000_000, np.float32)"  # 34 MiB
@@ -52,11 +53,7 @@ SHAPES = {
 }
 
 
-@pytest.fixture(scope="module")
-def _kernel_apart(tmp_path_factory):
-    kernel = Kernel(tmp_path_factory.mktemp("growing") / "kernel")
-    yield kernel
-    kernel.close()
+_kernel_apart = shared_kernel("module")
 
 
 @pytest.fixture

@@ -2,8 +2,8 @@
 
 import pytest
 
-from tests.kernel import Kernel
 from tests.notebook import Notebook
+from tests.sharing import shared_kernel
 
 GRAPH = """
     import numpy as np, tensorflow.compat.v1 as tf
@@ -16,11 +16,7 @@ GRAPH = """
 """
 
 
-@pytest.fixture(scope="module")
-def tensorflow_kernel(tmp_path_factory):
-    kernel = Kernel(tmp_path_factory.mktemp("tensorflow") / "kernel")
-    yield kernel
-    kernel.close()
+tensorflow_kernel = shared_kernel("module")
 
 
 @pytest.fixture

@@ -2,15 +2,11 @@
 
 import pytest
 
-from tests.kernel import NUMPY, Kernel
+from tests.kernel import NUMPY
 from tests.notebook import Notebook
+from tests.sharing import shared_kernel
 
-
-@pytest.fixture(scope="session")
-def _core_kernel(tmp_path_factory):
-    kernel = Kernel(tmp_path_factory.mktemp("core") / "kernel")
-    yield kernel
-    kernel.close()
+_core_kernel = shared_kernel("session")
 
 
 @pytest.fixture

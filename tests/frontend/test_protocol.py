@@ -9,19 +9,16 @@ from nbclient import NotebookClient
 from nbconvert import HTMLExporter
 
 from tests.frontend.cells import FIXED, HOG, LIMIT, LOAD
-from tests.kernel import NUMPY, Kernel, Reply
+from tests.kernel import NUMPY, Reply
 from tests.notebook import Notebook
+from tests.sharing import shared_kernel
 
 APPLY = "Apply and re-run"
 WIDGET = "application/vnd.jupyter.widget-view+json"
 MODELS = "len(get_ipython().kernel.comm_manager.comms)"
 
 
-@pytest.fixture(scope="module")
-def _kernel(tmp_path_factory):
-    kernel = Kernel(tmp_path_factory.mktemp("frontend") / "kernel")
-    yield kernel
-    kernel.close()
+_kernel = shared_kernel("module")
 
 
 @pytest.fixture

@@ -2,17 +2,13 @@ from pathlib import Path
 
 import pytest
 
-from tests.kernel import Kernel
 from tests.notebook import Notebook
+from tests.sharing import shared_kernel
 
 RECORDED_GPU = Path(__file__).parents[1] / "recorded_gpu.py"
 
 
-@pytest.fixture(scope="session")
-def _replaying_kernel(tmp_path_factory):
-    kernel = Kernel(tmp_path_factory.mktemp("replay") / "kernel")
-    yield kernel
-    kernel.close()
+_replaying_kernel = shared_kernel("session")
 
 
 @pytest.fixture

@@ -1,15 +1,10 @@
 import pytest
 
 from tests.guard.support import PRELUDE, allow
-from tests.kernel import STEADY_HEAP, Kernel
+from tests.kernel import STEADY_HEAP
+from tests.sharing import shared_kernel
 
-
-@pytest.fixture(scope="package")
-def _shared_kernel(tmp_path_factory):
-    kernel = Kernel(tmp_path_factory.mktemp("guard") / "shared")
-    kernel.ok("%load_ext nbmem")
-    yield kernel
-    kernel.close()
+_shared_kernel = shared_kernel("package", "%load_ext nbmem")
 
 
 @pytest.fixture

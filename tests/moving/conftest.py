@@ -1,15 +1,10 @@
 import pytest
 
-from tests.kernel import OPTIMIZERS, Kernel
+from tests.kernel import OPTIMIZERS
 from tests.notebook import Notebook
+from tests.sharing import shared_kernel
 
-
-@pytest.fixture(scope="package")
-def _kernel(tmp_path_factory):
-    kernel = Kernel(tmp_path_factory.mktemp("moving") / "kernel")
-    kernel.ok(OPTIMIZERS)
-    yield kernel
-    kernel.close()
+_kernel = shared_kernel("package", OPTIMIZERS)
 
 
 @pytest.fixture
