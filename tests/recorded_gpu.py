@@ -57,6 +57,7 @@ class RecordedGpu:
         torch.cuda.reset_peak_memory_stats = lambda index: setattr(
             self.cards[index], "peak", self.cards[index].allocated
         )
+        torch.cuda.default_generators = ()
         torch.cuda.empty_cache = self._empty_cache
 
     def error(self):

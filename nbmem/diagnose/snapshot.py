@@ -139,6 +139,9 @@ def _generators(names: Collection[str], namespace: Mapping[str, object]) -> Iter
             generator = getattr(module, "default_generator", module)
             methods[id(type(generator) if generator is not module else getattr(module, kind, None))] = getter, setter
             yield f"<{key}>", generator, getter, setter
+    # The tuple is empty until the user's code starts CUDA.
+    for index, generator in enumerate(getattr(sys.modules.get("torch.cuda"), "default_generators", ())):
+        yield f"<cuda:{index}>", generator, "get_state", "set_state"
     wrapper = getattr(sys.modules.get("numpy.random"), "Generator", None)
     for name in names:
         value: Any = namespace.get(name)

@@ -37,7 +37,8 @@ class Journal:
             for action in fix.actions:
                 if undo := carry_out(action, bench):
                     self._undos.append(undo)
-            collect_garbage()
+            # A smaller request would split the failed run's cached blocks, which torch could then never give back.
+            collect_garbage(empty_device_cache=True)
         except BaseException:
             self._undo_from(first)
             raise

@@ -81,9 +81,11 @@ def _clear_autograd(rewind: Rewind, evidence: Evidence, site: Site, run: FailedR
         )
     if not run.may_have_run_backward():
         return
-    trained = sorted(
-        name for name in evidence.uses - fresh if name in values and values[name].kind in ("model", "optimizer")
-    )
+    used = sorted((evidence.uses - fresh) & values.keys())
+    in_scaler = any(frame.module.endswith("amp.grad_scaler") for frame in evidence.frames)
+    if in_scaler or any(values[name].type.endswith("GradScaler") for name in used):
+        rewind.actions.append(Action("reset_scalers", "Take the GradScaler out of the failed step", {"names": used}))
+    trained = [name for name in used if values[name].kind in ("model", "optimizer")]
     if trained and run.calls("step", "zero_grad"):
         rewind.actions.append(Action("clear_gradients", "Clear the failed step's gradients", {"names": trained}))
         if _failed_in_optimizer(evidence, "_init_group"):

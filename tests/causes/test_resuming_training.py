@@ -94,6 +94,22 @@ def test_a_failure_while_the_optimizer_makes_its_state_leaves_it_usable(notebook
     assert notebook.value("[int(entry['step']) for entry in opt.state.values()]") == [1, 1]
 
 
+@pytest.mark.parametrize(("scaler", "unscale"), [("scaler", ""), ("scaler", "scaler.unscale_(opt)"), ("amp['it']", "")])
+def test_a_scaler_that_failed_in_its_step_unscales_the_next_one(notebook, plain, scaler, unscale):
+    setup = f"{SETUP}{WIDE}\namp = dict(it=(scaler := torch.amp.GradScaler('cpu')))"
+    cell = f"""for step in range(1):
+    opt.zero_grad()
+    {scaler}.scale(model(torch.ones(3000)).sum()).backward()
+    {unscale}
+    {scaler}.step(opt)
+    {scaler}.update()"""
+    assert "Take the GradScaler out of the failed step" in first_fix(notebook, setup, cell)["steps"]
+    notebook.limit(None)
+    notebook.fix()
+    plain.ok(setup, cell)
+    assert notebook.value(moment := "opt.state[model.bias]['exp_avg'][:3].tolist()") == plain.value(moment)
+
+
 def test_a_failure_in_the_middle_of_a_step_is_not_same_results(notebook):
     fix = first_fix(notebook, f"{SETUP}{WIDE}\n{ONE_STEP}\nopt.zero_grad()", ONE_STEP)
     assert fix["effect"] == "changes-meaning" and "middle of an optimizer step" in fix["note"]

@@ -31,7 +31,10 @@ def test_the_account_agrees_with_the_driver(kernel):
 
 
 def test_a_failed_functions_tensors_are_released_by_the_next_cell(kernel):
-    kernel.ok(CARD, "def fill():\n    return [torch.empty(CARD // 40, device='cuda') for _ in range(11)]")
+    fill = (
+        "def fill():\n    held = []\n    for _ in range(11):\n        held += [torch.empty(CARD // 40, device='cuda')]"
+    )
+    kernel.ok(CARD, fill)
     assert kernel.fail("fill()")["resource"] == "gpu"
     kernel.ok("x = 1")
     assert kernel.value("torch.cuda.memory_allocated()") == 0

@@ -76,6 +76,21 @@ def test_fragmentation_leads_when_the_cache_had_the_room(replay, cell):
     assert "2.1 GiB reserved" in incident["findings"][0]["summary"]
 
 
+def test_a_fix_resumes_with_an_empty_cache_and_the_gpus_generator_as_it_was(replay):
+    notebook = replay("fragmentation")
+    notebook.ok("torch.cuda.default_generators = (torch.Generator().manual_seed(1),)\ngpu.cards[0].reserved += 2**20")
+    notebook.fail(f"""
+        for _ in range(1):
+            drawn = torch.rand(1, generator=torch.cuda.default_generators[0])
+            if gpu.cards[0].reserved > gpu.cards[0].allocated + gpu.cards[0].split:
+                {FAIL}
+    """)
+    first = notebook.value("drawn.item()")
+    notebook.fix()
+    assert notebook.value("drawn.item()") == first
+    notebook.ok("%nbmem undo")
+
+
 def test_expandable_segments_are_turned_on_beside_the_users_settings_and_off_by_undo(replay):
     notebook, settings = replay("fragmentation"), "torch._C._accelerator_getAllocatorSettings()"
     notebook.ok("torch._C._accelerator_setAllocatorSettings('max_split_size_mb:64')")
