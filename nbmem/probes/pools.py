@@ -1,5 +1,6 @@
 """The GPU memory pools of JAX, TensorFlow and CuPy, read only once the library has started them itself."""
 
+import gc
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
@@ -40,5 +41,7 @@ def _tensorflow() -> Iterator[Pool]:
 def _cupy() -> Iterator[Pool]:
     cupy = sys.modules["cupy"]
     pool = cupy.get_default_memory_pool()
-    if reserved := pool.total_bytes():
+    # Any question to the pool starts CUDA, so first look whether it has made its pools for the devices.
+    is_started = any(isinstance(member, tuple | dict) and member for member in gc.get_referents(pool))
+    if is_started and (reserved := pool.total_bytes()):
         yield Pool("CuPy", f"cuda:{cupy.cuda.runtime.getDevice()}", pool.used_bytes(), reserved)
