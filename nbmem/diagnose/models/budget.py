@@ -158,9 +158,13 @@ def _budget(
     trainable = [size[key] for key, value in tensors.items() if value.requires_grad]
     matrices = [value.shape for value in tensors.values() if value.shape and len(value.shape) > 1]
     name, optimizer = optimizers[0] if optimizers else ("", None)
-    # An adaptive optimizer makes temporaries: for all the parameters together if `foreach`, or else for one at a time.
+    # An adaptive optimizer makes temporaries: for all the parameters together if `foreach`, which is the default
+    # on a GPU, or else for one at a time.
     together = any(frame.function.startswith("_multi_tensor") for frame in live.evidence.frames)
+    together |= live.evidence.place != "host" and all(group.get("foreach") is not False for *_, group in trained)
     scratch = sum(trainable) if together else 2 * max(trainable, default=0)
+    if all(group.get("fused") for *_, group in trained):
+        scratch = 0
     return Budget(
         stage=stage,
         names=tuple(sorted(filter(sizes.__getitem__, sizes), key=lambda path: -sizes[path])),
