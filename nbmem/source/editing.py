@@ -80,10 +80,10 @@ class Editor:
         start = self.parsed.line_start(function.lineno)
         return self.splice(start, start, f"{self.parsed.indentation(function)}@{decorator}{self.parsed.newline}")
 
-    def set_keyword(self, call: ast.Call, name: str, value: str) -> "Editor":
+    def set_keyword(self, call: ast.Call, name: str, value: str, *, spreads_lack_it: bool = False) -> "Editor":
         if existing := keyword(call, name):
             return self.replace(existing.value, value)
-        if any(given.arg is None for given in call.keywords):
+        if not spreads_lack_it and any(given.arg is None for given in call.keywords):
             raise UnsafeEdit(f"`{name}` may be among the call's ** arguments")
         arguments = self._arguments(call)
         if len(arguments) == 1 and self.parsed.end(arguments[0]) == self.parsed.end(call):

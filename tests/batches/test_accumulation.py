@@ -228,6 +228,19 @@ def test_where_pieces_cannot_equal_the_whole_the_fix_says_why(notebook, change, 
     assert word in fix["note"]
 
 
+def test_a_small_batch_is_tried_in_pieces_when_there_is_room_for_only_two_rows(notebook, plain):
+    loop = """
+    for x, y in DataLoader(TensorDataset(X[:8], Y[:8]), batch_size=8):
+        opt.zero_grad()
+        loss = F.cross_entropy(net(x[:, None].repeat(1, 1200, 1)).mean(1), y)
+        loss.backward()
+        opt.step()
+    """
+    fix = diagnose(notebook, loop)["fixes"][0]
+    assert ("accumulate" in fix["title"], fix["effect"]) == (True, "same-results"), fix["note"]
+    assert_same_results(notebook, plain, [loop], WEIGHTS, run_all=False)
+
+
 def test_state_that_carries_over_between_batches_is_not_split(notebook):
     loop = """
     state = torch.zeros(3)

@@ -45,6 +45,27 @@ def test_hugging_face_keeps_the_effective_batch(notebook):
     assert fixed == pytest.approx(notebook.value(weights), abs=1e-6)
 
 
+@pytest.mark.parametrize(
+    ("size", "change", "tried"),
+    [
+        (48, "pass", True),
+        (96, "lm.lm_head.register_forward_pre_hook(lambda _, x: x[0].view(96, 32, 8));", False),
+    ],
+    ids=["a failure in the backward pass", "a step that cannot run on a few rows"],
+)
+def test_hugging_face_with_dropout_is_never_same_results(notebook, size, change, tried):
+    setup = f"""
+    import sys
+    lm = make_model(resid_pdrop=0.1)
+    trainer = Trainer(lm, TrainingArguments(per_device_train_batch_size={size}, **COMMON), train_dataset=rows)
+    """
+    fix = diagnose(notebook, GPT, setup, change, "trainer.train()")["fixes"][0]
+    assert notebook.value("'backward' in str(__import__('traceback').format_tb(sys.last_traceback))") == tried
+    assert fix["effect"] == "changes-numerics" and "Dropout" in fix["note"]
+    assert ("could not be tried" not in fix["note"]) == tried
+    assert "**COMMON, gradient_accumulation_steps=" in notebook.ok("%nbmem fix --dry-run").text
+
+
 def test_hugging_face_evaluation_lowers_only_its_own_size(notebook):
     setup = """
     def build(size):

@@ -32,6 +32,7 @@ _UNVERIFIED: Consequence = (
     "changes-meaning",
     "The loss could not be shown to be a mean or a sum over rows, so the pieces may not add up to it.",
 )
+_UNTRIED: Consequence = ("changes-numerics", "The step could not be tried in pieces, so its numbers may differ.")
 _LEAST_MAPPED = MIB
 _CHECKPOINTING = "Activations are computed again in the backward pass, so a step takes about a third longer."
 _AUTOCAST = "Activations take about half the memory, and keep 3 significant digits in place of 7."
@@ -50,7 +51,7 @@ class _Maker:
     def __init__(self, evidence: Evidence, survey: Survey, budget: Budget) -> None:
         self._evidence, self._survey, self._budget = evidence, survey, budget
         self._batching, self._framework, self._measurement = survey.batching, survey.framework, survey.measurement
-        self._traits = survey.measurement.traits if survey.measurement else frozenset()
+        self._traits = survey.traits
         # With smaller batches, the rows themselves shrink too; a loader builds the next while the last is held.
         self._shrunk = budget.changed(room=survey.held_by_batch, per_row=2 * survey.held_by_batch / survey.rows)
         self._fit = self._shrunk.rows(survey.rows, survey.totals)
@@ -97,6 +98,8 @@ class _Maker:
         weighted = {"class-weights", "masked"}
         traits = self._traits - weighted if weighs_items else self._traits
         found = [consequence for trait, consequence in _OF_TRAITS.items() if trait in traits]
+        if weighs_items and self._measurement is None:
+            return [*found, _UNTRIED]
         explained = weighs_items or traits & {*weighted, "across-rows"}
         return found if self._is_additive() or explained else [*found, _UNVERIFIED]
 

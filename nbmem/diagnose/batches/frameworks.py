@@ -81,7 +81,10 @@ def _hugging_face(live: Live) -> Found | None:
     if not is_a(trainer := scope.get("self"), "transformers.trainer.Trainer"):
         return None
     assert trainer is not None
-    training, inputs, arguments = function == "training_step", scope.get("inputs"), trainer.args
+    training, arguments = function == "training_step", trainer.args
+    # `training_step` deletes its own name for the batch before the backward pass.
+    scopes = _locals_of(live, "transformers", function, "_run_epoch", "_inner_training_loop")
+    inputs = next((names["inputs"] for _, names in scopes if "inputs" in names), None)
     option = f"per_device_{'train' if training else 'eval'}_batch_size"
     path = _path_to(live, trainer)
     maker = _arguments_maker(live, path, _path_to(live, arguments))

@@ -92,14 +92,31 @@ def measure(live: Live, replay: Replay, *, gradients: bool, backward: bool) -> M
         return _Pass(part.stop - part.start, levels, _as_tensors(results), makers, ledger)
 
     whole = min(rows, _MOST_ROWS)
-    half = max(1, whole // 2)
-    parts = [slice(0, half), slice(0, whole), slice(half, whole)] if whole > 1 else [slice(0, 1)]
-    if not (passes := _attempt(run, parts, steady=False)):
+    passes = _attempt(run, parts := _parts(whole), steady=False)
+    # Beside what the failed frames hold, there may be room for only two rows.
+    if len(passes) < len(parts) and whole > 2 and len(fewer := _attempt(run, _parts(2), steady=False)) > len(passes):
+        passes, parts = fewer, _parts(2)
+    if not passes:
         return None
     traits = frozenset(trait for one in passes for trait in one.ledger.traits)
     comparable = _attempt(run, parts, steady=True) if traits & {"random", "batch-norm"} else passes
     tolerance = _HOST_TOLERANCE if place == "host" else _DEVICE_TOLERANCE
     return _measurement(passes, comparable, traits, rows, _HALF_TOLERANCE if "half-precision" in traits else tolerance)
+
+
+def evident_traits(live: Live) -> frozenset[Trait]:
+    """What the layers tell without being run."""
+    traits: set[Trait] = set()
+    for module in (one for one in _modules(live) if vars(one).get("training")):
+        if is_a(module, "torch.nn.modules.batchnorm._BatchNorm"):
+            traits.add("batch-norm")
+        elif is_a(module, "torch.nn.modules.dropout._DropoutNd") and vars(module).get("p"):
+            traits.add("random")
+    return frozenset(traits)
+
+
+def _parts(rows: int) -> list[slice]:
+    return [slice(0, rows // 2), slice(0, rows), slice(rows // 2, rows)] if rows > 1 else [slice(0, 1)]
 
 
 def _attempt(run: Callable[[slice, bool], _Pass], parts: list[slice], *, steady: bool) -> list[_Pass]:

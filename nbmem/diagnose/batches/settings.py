@@ -37,13 +37,15 @@ def find_option(live: Live, maker: Maker | None, name: str, value: object, posit
     if node := given.value if given else call.args[position] if position and call.args[position:] else None:
         return Option(name, find_setting(live, parsed, node, value))
     for spread in (one.value for one in call.keywords if one.arg is None):
+        if parsed.function_of(call) is None and type(options := live.resolve(spread)) is dict and name not in options:
+            continue
         key = ast.copy_location(ast.Subscript(spread, ast.Constant(name), ast.Load()), spread)
         trail = trace(live, parsed, key, value)
         if trail.complete and trail.links[1:]:
             variables = tuple(link.variable for link in trail.links if link.variable)
             return Option(name, Setting(tuple(trail.names), trail.links[-1:], variables))
         return Option(name, Setting())
-    return Option(name, Setting(written=(Link(parsed, call, default_of=(parsed, call, name)),)))
+    return Option(name, Setting(written=(Link(parsed, call, default_of=(parsed, call, name), spreads_lack_it=True),)))
 
 
 def find_setting(live: Live, parsed: ParsedCell, node: ast.expr, value: object, made: str = "") -> Setting:

@@ -10,7 +10,8 @@ from typing import Any
 from nbmem.diagnose.batches import replays
 from nbmem.diagnose.batches.batching import Batching, batchings, calling_frames
 from nbmem.diagnose.batches.frameworks import Framework, find_framework
-from nbmem.diagnose.batches.probing import Measurement, Replay, measure
+from nbmem.diagnose.batches.ledger import Trait
+from nbmem.diagnose.batches.probing import Measurement, Replay, evident_traits, measure
 from nbmem.diagnose.batches.steps import Step, find_step, peek
 from nbmem.diagnose.batches.tracing import code_in_reach
 from nbmem.diagnose.capture import Live
@@ -37,6 +38,7 @@ class Survey:
     step: Step | None = None
     framework: Framework | None = None
     measurement: Measurement | None = None
+    traits: frozenset[Trait] = frozenset()
     held_by_step: int = 0  # what the failed step still holds
     held_by_batch: int = 0  # what its rows themselves take
     leftovers: tuple[str, ...] = ()  # the variables that hold the failed step's large results
@@ -194,6 +196,7 @@ def _with_holdings(live: Live, found: Survey) -> Survey:
     of_batch = [holder for holder in evidence.held if holder not in of_step and belongs(holder, per_batch - results)]
     return replace(
         found,
+        traits=found.measurement.traits if found.measurement else evident_traits(live),
         held_by_step=sum(holder.bytes for holder in of_step),
         held_by_batch=sum(holder.bytes for holder in of_batch if holder.roots),
         leftovers=_leftovers(evidence, freed) if in_notebook else (),

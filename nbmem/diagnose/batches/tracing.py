@@ -33,6 +33,7 @@ class Link(NamedTuple):
     node: ast.expr
     variable: str = ""  # the notebook's own path to what it reads: "CFG['eval']['batch_size']"
     default_of: tuple[ParsedCell, ast.Call, str] | None = None  # the call that relies on this default, and its name
+    spreads_lack_it: bool = False  # that argument is known not to be among the call's `**options`
 
 
 @dataclass(frozen=True)

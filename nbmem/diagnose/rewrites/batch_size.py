@@ -48,7 +48,7 @@ class Changes:
         for link in setting.written:
             if link.default_of:
                 parsed, call, name = link.default_of
-                self._editor(parsed).set_keyword(call, name, repr(value))
+                self._editor(parsed).set_keyword(call, name, repr(value), spreads_lack_it=link.spreads_lack_it)
             else:
                 self._editor(link.parsed).replace(link.node, repr(value))
         if not setting.written:
