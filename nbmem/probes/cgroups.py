@@ -24,8 +24,7 @@ class Cgroup(NamedTuple):
 
     def read(self, free_swap: int = 0) -> Limit | None:
         """The group's limit, with as much of the machine's `free_swap` as it may use; None if it has none."""
-        total, usage = _number(self.limit), _number(self.usage)
-        if total is None or usage is None or total >= _UNLIMITED:
+        if (total := _number(self.limit)) is None or total >= _UNLIMITED or (usage := _number(self.usage)) is None:
             return None
         stat = read_file(self.stat).decode().split()
         cache = sum(int(stat[stat.index(key) + 1]) for key in self.cache_keys if key in stat)

@@ -23,11 +23,14 @@ def kib_field(text: bytes, name: bytes) -> int | None:
 
 def read_file(path: str) -> bytes:
     """A small system file, with a newline in front for `kib_field`; only that newline if it cannot be read."""
-    try:
-        with open(path, "rb", buffering=0) as file:
-            return b"\n" + file.read()
-    except OSError:
-        return b"\n"
+    # `open` makes twice the system calls, and from the sampler's thread each takes the GIL from the cell once more.
+    with suppress(OSError):
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            return b"\n" + b"".join(iter(lambda: os.read(descriptor, 16 * KIB), b""))
+        finally:
+            os.close(descriptor)
+    return b"\n"
 
 
 class HostProbe:

@@ -2,6 +2,7 @@
 
 import os
 import sys
+from collections.abc import Iterator
 from contextlib import suppress
 
 import psutil
@@ -21,14 +22,13 @@ class LimitProbe:
     def read(self, workers: int = 0) -> list[Limit]:
         """All limits. `workers` is what child processes hold, which counts against the declared ones."""
         machine, free_swap = self._machine()
-        status = read_file(f"{self._proc}/self/status")
-        limits = [machine, *filter(None, (group.read(free_swap) for group in self.cgroups)), *_rlimits(status)]
+        limits = [machine, *filter(None, (group.read(free_swap) for group in self.cgroups)), *self._rlimits()]
         if self.host_limit is not None:
-            limits.append(Limit("host_limit", self.host_limit, _unreclaimable(status) + workers, kills=True))
+            limits.append(Limit("host_limit", self.host_limit, self._unreclaimable() + workers, kills=True))
         # JupyterHub announces this limit; where it is enforced, a cgroup does that.
         with suppress(KeyError, ValueError):
             if announced := parse_bytes(os.environ["MEM_LIMIT"]):
-                limits.append(Limit("MEM_LIMIT", announced, _unreclaimable(status) + workers, kills=False))
+                limits.append(Limit("MEM_LIMIT", announced, self._unreclaimable() + workers, kills=False))
         return limits
 
     def tightest(self, workers: int = 0) -> Limit:
@@ -46,24 +46,21 @@ class LimitProbe:
         name = "RAM and swap" if swap else "RAM"
         return Limit(name, total + swap, total + swap - available - free_swap, kills=True), free_swap
 
+    def _unreclaimable(self) -> int:
+        status = read_file(f"{self._proc}/self/status")
+        if (anonymous := kib_field(status, b"RssAnon")) is None:
+            return int(psutil.Process().memory_info().rss)
+        return anonymous + (kib_field(status, b"RssShmem") or 0)
 
-def _unreclaimable(status: bytes) -> int:
-    anonymous = kib_field(status, b"RssAnon")
-    if anonymous is None:
-        return int(psutil.Process().memory_info().rss)
-    return anonymous + (kib_field(status, b"RssShmem") or 0)
+    def _rlimits(self) -> Iterator[Limit]:
+        if sys.platform == "linux":  # macOS accepts these limits and does not enforce them
+            import resource
 
-
-def _rlimits(status: bytes) -> list[Limit]:
-    limits = []
-    if sys.platform == "linux":  # macOS accepts these limits and does not enforce them
-        import resource
-
-        for name, counter in (("RLIMIT_DATA", b"VmData"), ("RLIMIT_AS", b"VmSize")):
-            soft, used = resource.getrlimit(getattr(resource, name))[0], kib_field(status, counter)
-            if soft != resource.RLIM_INFINITY and used is not None:
-                limits.append(Limit(name, soft, used, kills=False))
-    return limits
+            for name, counter in (("RLIMIT_DATA", b"VmData"), ("RLIMIT_AS", b"VmSize")):
+                if (soft := resource.getrlimit(getattr(resource, name))[0]) == resource.RLIM_INFINITY:
+                    continue
+                if (used := kib_field(read_file(f"{self._proc}/self/status"), counter)) is not None:
+                    yield Limit(name, soft, used, kills=False)
 
 
 def shared_memory() -> Limit | None:

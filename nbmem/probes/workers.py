@@ -1,6 +1,7 @@
 """What the kernel's child processes hold on top of the kernel itself."""
 
 import os
+import sys
 from contextlib import suppress
 
 import psutil
@@ -30,7 +31,7 @@ class WorkerProbe:
 
     def read(self) -> int | None:
         """Bytes, with each shared page counted once; None when there are no workers."""
-        workers = [pid for pid in descendants(os.getpid()) if pid not in self.ignored]
+        workers = [pid for pid in descendants(os.getpid()) if pid not in self.ignored] if _may_have_children() else []
         if not workers:
             self._shm_without_workers = _shm_used()
             return None
@@ -44,6 +45,16 @@ class WorkerProbe:
         shm = max(mapped_shm, _shm_used() - self._shm_without_workers)
         own_shm = kib_field(read_file("/proc/self/status"), b"RssShmem") or 0
         return max(0, anonymous + shm - (kib_field(own, b"Anonymous") or 0) - own_shm)
+
+
+def _may_have_children() -> bool:
+    """One system call that reaps nothing, where listing them reads a file for each thread."""
+    if sys.platform == "linux":
+        try:
+            os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+        except OSError as error:
+            return not isinstance(error, ChildProcessError)
+    return True
 
 
 def _shm_used() -> int:
