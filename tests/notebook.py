@@ -16,6 +16,16 @@ get_ipython().reset(new_session=True)
 __import__("gc").collect()
 __import__("ctypes").CDLL(None).malloc_trim(0)
 """
+# Holes that earlier tests left in the heap would be room that no rlimit counts. Untouched, the plugs take no RAM.
+_PLUG_HOLES = """\
+import ctypes, psutil
+malloc, process = ctypes.CDLL(None).malloc, psutil.Process()
+before = process.memory_info().data
+for _ in range(10_000):
+    if process.memory_info().data > before + 2**20:
+        break
+    malloc(120_000), malloc(120_000)
+"""
 _LAST_FIXED = "[cell.source for cell in __import__('nbmem')._extension.session.notebook.cells if cell.id in {ids!r}]"
 
 
@@ -27,6 +37,7 @@ class Notebook:
             kernel.restart()
         kernel.limit(None)
         assert kernel.run(_CLEAN + STEADY_HEAP * steady_heap, silent=True).error is None
+        assert kernel.run(f"exec({_PLUG_HOLES!r}, {{}})", silent=True).error is None
         if nbmem:
             kernel.ok("%load_ext nbmem")
 
