@@ -13,12 +13,14 @@ CELLS = {
     "A steady climb": CLIMB.format(steps=300, mib=8, pause=0.1),
     "A climb in steps": CLIMB.format(steps=24, mib=100, pause=1),
     "A sawtooth": CLIMB.format(steps=200, mib=40, pause=0.1) + "    if step % 20 == 19:\n        kept.clear()",
-    "A plateau": "kept = block(1500)\ntime.sleep(20)",
+    "A plateau": "for step in range(200):\n    block(40)\n    time.sleep(0.1)",
 }
+HELD_BEFORE = {"A plateau": 1500}  # MiB; filling them is a climb, and so is left out
 
 
 def measure(label: str, cell: str) -> list[str]:
     with fresh_kernel("%load_ext nbmem", "%config NbMem.host_limit = '2GiB'", PRELUDE) as kernel:
+        kernel.ok(f"held = block({HELD_BEFORE.get(label, 0)})")
         reply = kernel.run("%%memprofile\n" + cell)
         host = kernel.record("last_profile")["host"]
     frames: list[tuple[datetime, str]] = [
