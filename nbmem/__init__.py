@@ -1,5 +1,7 @@
 """Find out why a notebook cell ran out of memory, and get it to finish. Start with `%load_ext nbmem`."""
 
+import importlib
+
 from IPython.core.interactiveshell import InteractiveShell
 
 from nbmem.ipython.extension import Extension
@@ -25,7 +27,10 @@ def history() -> History | None:
     return (_extension.session.recorder.log.history() or None) if _extension else None
 
 
-# As an attribute this hides the subpackage of the same name; `from nbmem.holders import …` still finds that.
+# A subpackage's first import binds its name here, so that must happen before the function takes the name.
+importlib.import_module("nbmem.holders")
+
+
 def holders() -> Holders | None:
     """Who holds memory now, largest first."""
     return _extension.session.steward.holders() if _extension else None

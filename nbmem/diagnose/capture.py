@@ -12,7 +12,7 @@ from nbmem.diagnose.frames import capture_frames
 from nbmem.diagnose.marks import Marks
 from nbmem.diagnose.recognise import Failure, Suspect, suspect
 from nbmem.guard import Stop
-from nbmem.holders import describe
+from nbmem.holders.catalog import describe
 from nbmem.holders.passive import MISSING, ancestors, class_module, class_name, resolve
 from nbmem.probes import Probes
 from nbmem.profile.account import split_device, take_account

@@ -12,7 +12,7 @@ from types import FrameType, TracebackType
 from nbmem import tracebacks
 from nbmem.diagnose.evidence import Frame
 from nbmem.diagnose.recognise import message_of
-from nbmem.holders import describe
+from nbmem.holders.catalog import describe
 from nbmem.holders.passive import MISSING, resolve
 from nbmem.records import Cell, Value
 from nbmem.source.masking import has_code_besides, header_length, split_lines

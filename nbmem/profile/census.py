@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from nbmem import tracebacks
-from nbmem.holders import Root, scan
+from nbmem.holders.graph import Root
+from nbmem.holders.scanning import scan
 from nbmem.records import Cell, Holder, Holders
 from nbmem.shell import Shell
 from nbmem.source.names import last_binding, mentions

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 from nbmem.diagnose.marks import Marks
 from nbmem.errors import Refusal
-from nbmem.holders import Root, scan
+from nbmem.holders.graph import Root
+from nbmem.holders.scanning import scan
 from nbmem.probes import Probes
 from nbmem.records import Cell
 from nbmem.repair.moving import Mover

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING
 from nbmem import tracebacks
 from nbmem.diagnose.evidence import EarlierError
 from nbmem.errors import contained
-from nbmem.holders import Root, scan
+from nbmem.holders.graph import Root
+from nbmem.holders.scanning import scan
 from nbmem.profile.account import take_account
 from nbmem.profile.census import take_census
 from nbmem.records import Account, Cell, Holders, Report

@@ -119,5 +119,11 @@ def test_loading_imports_no_framework_and_there_are_no_records_yet(kernel):
     assert [kernel.record(name) for name in ("last_profile", "last_incident", "history")] == [None] * 3
 
 
+def test_the_public_functions_outlive_the_imports_that_are_made_at_first_use(kernel):
+    kernel.ok("import nbmem\ndata = bytearray(2**22)", "%nbmem top")
+    assert kernel.value("[nbmem.holders()[0].names for _ in range(2)]") == [["data"]] * 2
+    assert kernel.value("all(callable(getattr(nbmem, name)) for name in nbmem.__all__)")
+
+
 def test_the_cell_that_loads_nbmem_is_watched_too(start_kernel):
     assert start_kernel().fail("%load_ext nbmem\nbytearray(2**50)")["line"] == "bytearray(2**50)"

@@ -1,6 +1,7 @@
 import pytest
 
-from nbmem.holders import Root, scan
+from nbmem.holders.graph import Root
+from nbmem.holders.scanning import scan
 
 MIB = 2**20
 

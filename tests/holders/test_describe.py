@@ -10,7 +10,7 @@ import pyarrow as pa
 import pytest
 import torch
 
-from nbmem.holders import describe
+from nbmem.holders.catalog import describe
 
 COLUMNS = {"a": [1, 2, 3], "b": [4, 5, 6]}
 CASES = [

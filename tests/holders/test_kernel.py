@@ -2,10 +2,10 @@
 
 from tests.holders.helpers import MIB, about
 
-SCAN = """(lambda holders: holders.scan(
-    [holders.Root(name, value, "variable") for name, value in list(globals().items()) if name[0] != "_"]
-    + [holders.Root("error", __import__("sys").last_value, "traceback")], seconds=30
-).to_dict())(__import__("importlib").import_module("nbmem.holders"))"""
+SCAN = """(lambda scan, Root: scan(
+    [Root(name, value, "variable") for name, value in list(globals().items()) if name[0] != "_"]
+    + [Root("error", sys.last_value, "traceback")], seconds=30
+).to_dict())(*map(__import__("pkgutil").resolve_name, ["nbmem.holders.scanning:scan", "nbmem.holders.graph:Root"]))"""
 
 
 def test_finds_the_users_memory_and_none_of_the_kernels(start_kernel):

@@ -12,7 +12,8 @@ import pyarrow as pa
 import pytest
 import scipy.sparse
 
-from nbmem.holders import describe, scan
+from nbmem.holders.catalog import describe
+from nbmem.holders.scanning import scan
 from tests.holders.helpers import MIB, about, row, scanned, total
 
 ROWS = MIB // 8
@@ -97,7 +98,9 @@ def test_cupy_views_share_their_allocation(monkeypatch):
 
 OTHER_FRAMEWORKS = """
 import json, sys
-from nbmem.holders import Root, describe, scan
+from nbmem.holders.graph import Root
+from nbmem.holders.catalog import describe
+from nbmem.holders.scanning import scan
 scan([Root("nothing", [1], "variable")])
 assert not {"numpy", "torch", "pandas", "matplotlib"} & set(sys.modules)
 

@@ -13,8 +13,11 @@ import numpy as np
 import pytest
 import torch
 
-from nbmem.holders import Root, describe, leaves, scan
+from nbmem.holders.catalog import describe
+from nbmem.holders.graph import Root
+from nbmem.holders.inventory import leaves
 from nbmem.holders.passive import MISSING, is_a, resolve
+from nbmem.holders.scanning import scan
 from tests.holders.helpers import MIB, about, row, scanned, total
 
 MANY = 100_000
@@ -104,7 +107,8 @@ def test_deep_nesting_stops_at_a_stated_limit():
 
 SHORT_OF_MEMORY = """
 import functools, resource, sys
-from nbmem.holders import Root, scan
+from nbmem.holders.graph import Root
+from nbmem.holders.scanning import scan
 deep = functools.reduce(lambda inner, _: [inner], range(100_000), [])
 roots = [Root("deep", deep, "variable"), Root("data", {"a": bytes(2**24)}, "variable")]
 used = next(int(line.split()[1]) for line in open("/proc/self/status") if line.startswith("VmData:")) * 1024

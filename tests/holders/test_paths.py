@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import torch
 
-from nbmem.holders import UNNAMED, leaves
+from nbmem.holders.inventory import UNNAMED, leaves
 from nbmem.holders.passive import MISSING, is_a, library_class, resolve
 
 

@@ -12,7 +12,9 @@ import numpy as np
 import pytest
 from IPython.core.interactiveshell import InteractiveShell
 
-from nbmem.holders import Root, leaves, scan
+from nbmem.holders.graph import Root
+from nbmem.holders.inventory import leaves
+from nbmem.holders.scanning import scan
 from tests.holders.helpers import MIB, about, row, scanned, total
 
 

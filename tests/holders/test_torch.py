@@ -6,7 +6,8 @@ import torch
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
-from nbmem.holders import describe, leaves
+from nbmem.holders.catalog import describe
+from nbmem.holders.inventory import leaves
 from tests.holders.helpers import MIB, about, row, scanned, total
 
 WEIGHTS = 2 * 256 * 256 * 4

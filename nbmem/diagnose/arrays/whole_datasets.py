@@ -12,7 +12,7 @@ from nbmem.diagnose.capture import Live
 from nbmem.diagnose.evidence import Evidence
 from nbmem.diagnose.running.lineage import name_of
 from nbmem.diagnose.running.scopes import RunningScope, length_of, outside_the_model, running_scopes
-from nbmem.holders import describe
+from nbmem.holders.catalog import describe
 from nbmem.holders.passive import is_a, item
 from nbmem.records import Value
 from nbmem.source.names import bound_names, calls, last_binding, last_name, root_name

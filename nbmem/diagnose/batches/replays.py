@@ -10,7 +10,7 @@ from nbmem.diagnose.batches.probing import OBJECTIVE, Replay
 from nbmem.diagnose.batches.rows import leading_size, take
 from nbmem.diagnose.batches.steps import MODES, Input, Step, only_computes, peek
 from nbmem.diagnose.capture import Live
-from nbmem.holders import describe
+from nbmem.holders.catalog import describe
 from nbmem.holders.passive import class_name, instance_dict, is_a
 from nbmem.source.names import bound_names, calls, last_name, reached
 from nbmem.source.parsing import Comprehension, Function

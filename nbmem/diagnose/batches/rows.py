@@ -3,7 +3,7 @@
 from collections import UserDict
 from typing import Any, Literal
 
-from nbmem.holders import describe
+from nbmem.holders.catalog import describe
 from nbmem.holders.passive import instance_dict, is_a
 
 Form = Literal["array", "dict", "sequence"]

@@ -10,7 +10,7 @@ from nbmem.diagnose.batches.rows import Form, layout, whole_number
 from nbmem.diagnose.capture import Live
 from nbmem.diagnose.evidence import Frame
 from nbmem.diagnose.running.scopes import block_of
-from nbmem.holders import describe
+from nbmem.holders.catalog import describe
 from nbmem.holders.passive import MISSING, full_name, is_a
 from nbmem.source.changes import touches
 from nbmem.source.names import bound_names, calls, last_name, local_names, root_name, walk_scope

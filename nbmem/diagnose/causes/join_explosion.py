@@ -17,7 +17,7 @@ from nbmem.diagnose.capture import Live
 from nbmem.diagnose.evidence import Evidence
 from nbmem.diagnose.request import is_last_straw
 from nbmem.diagnose.running.lineage import name_of
-from nbmem.holders import describe
+from nbmem.holders.catalog import describe
 from nbmem.records import Advice, Finding, Strength
 from nbmem.units import format_bytes, listed
 

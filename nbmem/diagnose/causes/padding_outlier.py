@@ -22,7 +22,7 @@ from nbmem.diagnose.capture import Live
 from nbmem.diagnose.evidence import Evidence
 from nbmem.diagnose.request import is_last_straw, requested_for
 from nbmem.diagnose.running.lineage import label, name_of
-from nbmem.holders import describe
+from nbmem.holders.catalog import describe
 from nbmem.records import Advice, Finding, Strength
 from nbmem.units import format_bytes, format_dimensions, plural
 

@@ -17,7 +17,7 @@ from nbmem.diagnose.capture import Live
 from nbmem.diagnose.evidence import Frame
 from nbmem.diagnose.running.nearby import nearby
 from nbmem.diagnose.workers.loaders import live_loaders
-from nbmem.holders import describe
+from nbmem.holders.catalog import describe
 from nbmem.holders.passive import is_a
 
 _MOST_FILES = 1024

@@ -10,7 +10,7 @@ from nbmem.diagnose.capture import Live
 from nbmem.diagnose.models.forward_pass import MODULE, submodules
 from nbmem.diagnose.recognise import itemsize
 from nbmem.diagnose.running.nearby import nearby
-from nbmem.holders import describe
+from nbmem.holders.catalog import describe
 from nbmem.holders.passive import class_name, instance_dict, is_a
 from nbmem.records import Value
 

@@ -10,7 +10,7 @@ from typing import Any
 from nbmem.diagnose.capture import Live
 from nbmem.diagnose.recognise import itemsize
 from nbmem.diagnose.running.scopes import RunningScope, outside_the_model, running_scopes
-from nbmem.holders import describe
+from nbmem.holders.catalog import describe
 from nbmem.holders.passive import MISSING, attribute, class_name, instance_dict, is_a
 from nbmem.records import Value
 from nbmem.source.names import calls

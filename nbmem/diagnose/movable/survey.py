@@ -10,7 +10,8 @@ from nbmem.diagnose.movable.arrays import vet_arrays
 from nbmem.diagnose.movable.blocks import ArrayBlock, Block, TensorBlock, owner_of
 from nbmem.diagnose.movable.tensors import storage_of, vet_tensors
 from nbmem.errors import Refusal
-from nbmem.holders import describe, leaves
+from nbmem.holders.catalog import describe
+from nbmem.holders.inventory import leaves
 from nbmem.holders.mappings import Mappings
 from nbmem.holders.passive import MISSING, class_name, instance_dict, is_a, resolve
 from nbmem.shell import Shell

@@ -11,8 +11,10 @@ from nbmem import tracebacks
 from nbmem.diagnose.capture import Live
 from nbmem.diagnose.evidence import Evidence
 from nbmem.diagnose.running.scopes import RunningScope, block_of, outside_the_model, running_scopes
-from nbmem.holders import Root, describe, scan
+from nbmem.holders.catalog import describe
+from nbmem.holders.graph import Root
 from nbmem.holders.passive import MISSING, is_a
+from nbmem.holders.scanning import scan
 from nbmem.probes.heap import RESERVE
 from nbmem.records import Holder, Holders, Value
 from nbmem.source.names import bound_names, calls, global_reads, last_name, reached, root_name, walk_scope

@@ -9,8 +9,11 @@ from nbmem.diagnose.capture import Live
 from nbmem.diagnose.running.nearby import nearby
 from nbmem.diagnose.workers.behaviour import draws_random_numbers, names_used
 from nbmem.diagnose.workers.loaders import LiveLoader, Loader, live_loaders
-from nbmem.holders import Root, describe, leaves, scan
+from nbmem.holders.catalog import describe
+from nbmem.holders.graph import Root
+from nbmem.holders.inventory import leaves
 from nbmem.holders.passive import class_module, is_a
+from nbmem.holders.scanning import scan
 from nbmem.source.names import bound_names
 from nbmem.source.parsing import parse
 

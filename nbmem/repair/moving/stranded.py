@@ -10,8 +10,10 @@ from typing import Any
 from nbmem import tracebacks
 from nbmem.diagnose.frames import is_users_file
 from nbmem.diagnose.movable.survey import parameters_of, state_of, without_torch_overrides
-from nbmem.holders import Root, leaves, scan
+from nbmem.holders.graph import Root
+from nbmem.holders.inventory import leaves
 from nbmem.holders.passive import instance_dict, is_a
+from nbmem.holders.scanning import scan
 from nbmem.profile.census import shell_roots
 from nbmem.shell import Shell
 
