@@ -51,9 +51,9 @@ class Run:
             self._notes.append(str(reason))
 
     def stop_tracing(self) -> None:
-        if tracer := self._tracer:
+        if self._tracer is not None:
+            self._tracer.stop()
             self._tracer = None
-            tracer.stop()
 
     def sample(self) -> None:
         self._probes.devices.start_driver()

@@ -52,6 +52,8 @@ class _MonitoringTracer:
         self._api.restart_events()
 
     def stop(self) -> None:
+        if self._api.get_tool(self._tool) is None:
+            return
         self._api.set_events(self._tool, 0)
         for code in self._watched:
             self._api.set_local_events(self._tool, code, 0)

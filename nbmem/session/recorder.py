@@ -82,12 +82,13 @@ class Recorder:
 
     def abandon(self) -> Stop | None:
         """Stop watching, and keep no profile."""
-        active, self._active, stop = self._active, None, None
-        if active is not None:
-            active.run.stop_tracing()
+        stop = None
+        if self._active is not None:
+            self._active.run.stop_tracing()
             with contained("The guard"):
                 stop = self.guard.cell_finished()
             self._sampler.stop()
+            self._active = None  # last, so that after an interrupt the next cell finishes the job
         return stop
 
     def close(self) -> None:

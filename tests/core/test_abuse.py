@@ -148,7 +148,7 @@ def test_an_interrupt_at_any_point_of_a_hook_or_a_diagnosis_does_no_harm(noteboo
         notebook.run(target)
         notebook.kernel.run("sys.setprofile(None)", silent=True)
         assert notebook.ok("6 * canary").text.endswith("42\n"), count
-    assert notebook.value("sys.gettrace() is None")
+        assert notebook.value("sys.gettrace() is None"), count
     assert notebook.fail("bytearray(2**50)")["line"] == "bytearray(2**50)"
 
 

@@ -155,6 +155,7 @@ def test_scikit_learn_with_workers(run_with_room):
     """
     kernel = run_with_room(setup, "result = cross_val_score(pipeline, X[:200, :9], y[:200], n_jobs=2).tolist()")
 
+    kernel.ok("__import__('time').sleep(1)")  # long enough for the idle workers to be sampled
     in_use = kernel.record("last_profile")
     kernel.ok(f"%config NbMem.host_limit = {in_use['host']['end'] + in_use['workers_peak'] + 300 * MIB}")
     finding = kernel.fail("scores = cross_val_score(pipeline, X, y, n_jobs=2)")["findings"][0]
