@@ -14,6 +14,7 @@ for name in ("last_type", "last_value", "last_traceback", "last_exc"):
 get_ipython().InteractiveTB.tb = None
 get_ipython().reset(new_session=True)
 __import__("gc").collect()
+__import__("gc").freeze()  # only libraries are left, and each collection would take half a second over them
 __import__("ctypes").CDLL(None).malloc_trim(0)
 """
 # Holes that earlier tests left in the heap would be room that no rlimit counts. Untouched, the plugs take no RAM.
