@@ -38,6 +38,19 @@ PLACES = {
         ["bs", "4500"],
         "bs = N  # rows",
     ),
+    "a variable that moves a cursor": (
+        "stride = 4500",
+        """
+        parts, at = [], 0
+        with torch.no_grad():
+            while at < len(X):
+                parts.append(net(X[at : at + stride]))
+                at += stride
+        out = torch.cat(parts)
+        """,
+        ["stride", "4500"],
+        "stride = N",
+    ),
     "a default argument": (
         """
         @torch.no_grad()

@@ -172,8 +172,23 @@ def _by_hand(live: Live, frame: Frame) -> Iterator[Batching]:
                 yield Batching(size, find_setting(live, parsed, node, size), loop=loop, frame=frame)
 
 
+def moves_cursor(statement: ast.AST, loop: ast.AST) -> bool:
+    """Whether it is `at += size`, in a loop that takes `rows[at : at + size]`."""
+    match statement:
+        case ast.AugAssign(ast.Name(name), ast.Add(), size):
+            taken = f"{name}:{name} + {ast.unparse(size)}"
+        case ast.Assign([ast.Name(name)], ast.BinOp(ast.Name(before), ast.Add()) as moved) if before == name:
+            taken = f"{name}:{ast.unparse(moved)}"
+        case _:
+            return False
+    return any(isinstance(node, ast.Slice) and ast.unparse(node) == taken for node in ast.walk(loop))
+
+
 def _sets_a_size(parsed: ParsedCell, node: ast.expr) -> bool:
-    parent = parsed.parent(node)
+    parent, loop = parsed.parent(node), parsed.enclosing(node, ast.While)
+    addition = parsed.parent(parent) if isinstance(parent, ast.BinOp) and node is parent.right else parent
+    if loop and addition and isinstance(getattr(node, "ctx", None), ast.Load) and moves_cursor(addition, loop):
+        return True
     if isinstance(parent, ast.keyword) and parent.arg == "batch_size":
         return True
     if not isinstance(getattr(node, "ctx", None), ast.Load) or not _NAMED_LIKE_A_BATCH.search(ast.unparse(node)):

@@ -3,6 +3,7 @@
 import ast
 import re
 
+from nbmem.diagnose.batches.batching import moves_cursor
 from nbmem.diagnose.batches.survey import Survey
 from nbmem.diagnose.evidence import Evidence
 from nbmem.source.names import bound_names, calls, last_name, mentions, reached, walk_scope
@@ -24,7 +25,8 @@ def depends_on_batches(evidence: Evidence, survey: Survey) -> str | None:
     if isinstance(loop, Comprehension):
         return None if _is_joined(frame.parsed, loop) else "The result has one item for each batch."
     own = bound_names(*survey.step.statements) if survey.step else set()
-    return next(filter(None, (_per_batch(frame.parsed, node, survey, own) for node in walk_scope(loop))), None)
+    nodes = (node for node in walk_scope(loop) if not moves_cursor(node, loop))
+    return next(filter(None, (_per_batch(frame.parsed, node, survey, own) for node in nodes)), None)
 
 
 def _per_batch(parsed: ParsedCell, node: ast.AST, survey: Survey, own: set[str]) -> str | None:
