@@ -16,6 +16,7 @@ from nbmem.guard.footprint import Footprint
 from nbmem.guard.frames import runs_user_code
 from nbmem.guard.gatekeeper import gatekeeper
 from nbmem.guard.gates import gates_work_here
+from nbmem.guard.imports import ImportWatch
 from nbmem.guard.judge import Judge
 from nbmem.guard.loader_signals import LoaderSignals
 from nbmem.guard.monitor import clamp
@@ -48,6 +49,7 @@ class Guard:
         self._watcher = Watcher(limits, self._signal.send, self._notify)
         self._board = self._watcher.board
         self._footprint = Footprint()
+        self._imports = ImportWatch(self._on_import)
         self._box: BlackBox | None = None
         self._stopping = self._recording = False
         self._smallest_limit = self._serial = 0
@@ -67,10 +69,12 @@ class Guard:
         self._stopping, self._recording = stop, record
         if stop:
             self._signal.install()
+            self._imports.install()
             if gates_work_here():
                 gatekeeper.install(self._refuses, self._raise_later)
         else:
             gatekeeper.uninstall()
+            self._imports.uninstall()
             self._loader_signals.unwrap()
         if self._run:
             self._arm(self._run)
@@ -92,6 +96,7 @@ class Guard:
             return
         self.cell_finished()
         self._stop, self._serial = None, self._serial + 1
+        self._imports.forget()
         self._board.begin(time.monotonic(), self._footprint.read())
         self._run = _Run(self._serial, cell, guarded, Brake(self._explain), Judge(self._board, self._limits))
         self._arm(self._run)
@@ -223,6 +228,10 @@ class Guard:
             process = psutil.Process(pid)
             command, user = process.name(), process.username()
         return Process(pid, self._board.neighbour_held, user, command)
+
+    def _on_import(self, under_way: bool) -> None:
+        if self._run:
+            self._board.importing = under_way
 
     def _on_worker_death(self, message: str) -> None:
         if self._run is None and not self._board.ended_count:

@@ -9,7 +9,7 @@ from nbmem.errors import contained
 from nbmem.guard.footprint import Footprint
 from nbmem.guard.monitor.board import Board
 from nbmem.guard.monitor.curve import Curve
-from nbmem.guard.monitor.rules import must_stop, room, safe_pause
+from nbmem.guard.monitor.rules import may_finish_import, must_stop, room, safe_pause
 from nbmem.probes.limits import LimitProbe
 from nbmem.probes.workers import WorkerProbe
 from nbmem.records import Limit
@@ -61,6 +61,7 @@ class Poller:
             limit = min(deadly or limits, key=lambda limit: room(limit.total, limit.used))
             growth = own + board.workers - least
             short = deadly and board.guarded and must_stop(limit.total, limit.used, growth)
+            short = short and not (board.importing and may_finish_import(limit.name, limit.total, limit.used))
             if short and board.stopped_cell != cell:
                 board.order_stop(cell, limit.name, limit.total, limit.used)
             self._record(own, growth, limit)

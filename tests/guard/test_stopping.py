@@ -21,6 +21,16 @@ def test_a_refusal_keeps_numpys_shape_and_dtype(tight):
     assert tight.value("[sys.last_value.shape, str(sys.last_value.dtype)]") == [[10_000, 10_000], "float64"]
 
 
+@pytest.mark.parametrize(("mib", "is_whole"), [(120, True), (900, False)])
+def test_an_import_is_left_to_finish_unless_it_is_the_hog(tight, mib, is_whole):
+    name = f"takes_{mib}"
+    (tight.folder / f"{name}.py").write_text(f"from __main__ import trickle\ntrickle(table := [], {mib})")
+    tight.ok("__import__('importlib').invalidate_caches()")
+    allow(tight, 50)
+    stopped(tight, f"import {name}\nkept = []\ntrickle(kept)")
+    assert tight.value(f"sys.modules.pop({name!r}, None) is not None") == is_whole
+
+
 def test_a_library_that_the_same_cell_imports_is_guarded(kernel):
     kernel.ok("canary = 7")
     allow(kernel, 250)

@@ -12,6 +12,7 @@ class Board(ctypes.Structure):
         ("started", ctypes.c_double),  # when it started, by time.monotonic()
         ("start_private", ctypes.c_int64),  # the kernel's private memory then
         ("guarded", ctypes.c_bool),
+        ("importing", ctypes.c_bool),
         ("host_limit", ctypes.c_int64),  # or 0
         ("wants_signal", ctypes.c_bool),  # an exception is waiting to be raised in the cell
         ("answers", ctypes.c_int64),  # how many signals the kernel has handled
@@ -36,7 +37,8 @@ class Board(ctypes.Structure):
     def begin(self, started: float, private: int) -> None:
         """Clear the board for a cell, before `cell` is set."""
         self.ceiling = self.workers = self.workers_growth = self.neighbour = self.ended_count = 0
-        self.started, self.start_private, self.wants_signal = started, private, False
+        self.started, self.start_private = started, private
+        self.wants_signal = self.importing = False
 
     def order_stop(self, cell: int, name: str, total: int, used: int) -> None:
         self.limit_name, self.limit_total, self.limit_used = name.encode(), total, used

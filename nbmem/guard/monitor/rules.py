@@ -2,6 +2,7 @@
 
 MIB = 2**20
 
+_LARGEST_LIBRARY = 512 * MIB
 _FASTEST_GROWTH = 16 * 1024 * MIB  # bytes a second, of many threads filling huge pages
 
 
@@ -23,6 +24,11 @@ def must_stop(total: int, used: int, growth: int) -> bool:
     free_before = total - (used - growth)
     grace = max(4 * MIB, min(margin_below(total) // 3, free_before // 2))
     return room(total, used) < 0 and growth > grace
+
+
+def may_finish_import(name: str, total: int, used: int) -> bool:
+    """An import runs on until the last moment. `host_limit` need not kill, so there any library has room to load."""
+    return total - used > (-_LARGEST_LIBRARY if name == "host_limit" else margin_below(total) // 4)
 
 
 def safe_pause(room_left: int) -> float:

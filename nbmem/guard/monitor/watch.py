@@ -13,7 +13,7 @@ from .files import held, kib, read
 from .gauges import Gauges, Level
 from .growth import Growth
 from .neighbours import Neighbours
-from .rules import margin_below, must_stop, safe_pause
+from .rules import margin_below, may_finish_import, must_stop, safe_pause
 
 _URGENT_PAUSE = 0.003
 _SHARE_OF_A_CORE = 0.006  # for looking; chores and waking take the rest of 2%
@@ -95,6 +95,7 @@ class Watch:
     def _act(self, level: Level, own_growth: int, status: bytes) -> None:
         board = self._board
         short = board.guarded and must_stop(level.total, level.used, own_growth + self._family.growth)
+        short = short and not (board.importing and may_finish_import(*level))
         if short and board.stopped_cell != self.cell:
             board.order_stop(self.cell, *level)
         if short:
