@@ -5,11 +5,13 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from traceback import clear_frames
 
 from IPython.core.error import UsageError
 from IPython.core.magic import Magics, line_cell_magic, line_magic, magics_class, no_var_expand
 from IPython.display import display
 
+from nbmem import tracebacks
 from nbmem.errors import Refusal
 from nbmem.ipython.arguments import HelpWanted, parse_command, parse_request, split_statement
 from nbmem.ipython.presenter import Presenter
@@ -104,6 +106,9 @@ def _usage_errors() -> Iterator[None]:
     except HelpWanted as text:
         print(text, end="")
     except Refusal as refusal:
+        # IPython stores this error, and the frames beneath it would keep the user's objects alive.
+        for linked in tracebacks.chain(refusal):
+            clear_frames(linked.__traceback__)
         raise UsageError(str(refusal)) from None
 
 

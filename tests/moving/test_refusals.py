@@ -31,6 +31,15 @@ UNSAFE = {
 }
 
 
+def test_a_refusal_keeps_no_reference_to_what_it_looked_at(notebook):
+    notebook.ok("x = np.ones(2**20)")
+    assert "no variable `typo`" in notebook.run("%nbmem offload x typo").error
+    notebook.ok("%nbmem offload x")
+    assert notebook.run("%nbmem offload x").error
+    notebook.ok("%nbmem restore x")
+    assert notebook.value("place(x)") == "host"
+
+
 def test_what_cannot_move_safely_is_refused_with_the_reason(notebook):
     for code, reason in UNSAFE.items():
         notebook.ok(f"other = None\n{code}")
