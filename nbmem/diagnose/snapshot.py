@@ -132,7 +132,7 @@ def _closure_state(function: object) -> list[int | float | None]:
 
 
 def _generators(names: Collection[str], namespace: Mapping[str, object]) -> Iterator[tuple[str, Any, str, str]]:
-    """The global generators and the named ones, each with a key and the methods that get and set its state."""
+    """The global generators and those near the names, each with a key and the methods that get and set a state."""
     methods = {}
     for key, (kind, getter, setter) in _GENERATORS.items():
         if (module := sys.modules.get(key)) is not None:
@@ -143,12 +143,21 @@ def _generators(names: Collection[str], namespace: Mapping[str, object]) -> Iter
     for index, generator in enumerate(getattr(sys.modules.get("torch.cuda"), "default_generators", ())):
         yield f"<cuda:{index}>", generator, "get_state", "set_state"
     wrapper = getattr(sys.modules.get("numpy.random"), "Generator", None)
-    for name in names:
-        value: Any = namespace.get(name)
+    found: list[tuple[str, Any, int]] = [(name, namespace.get(name), _DEPTH) for name in names]
+    for path, value, depth in found:  # it grows meanwhile
         if type(value) is wrapper:
-            yield name, value.bit_generator, "__getstate__", "__setstate__"
+            yield path, value.bit_generator, "__getstate__", "__setstate__"
         elif id(type(value)) in methods:
-            yield name, value, *methods[id(type(value))]
+            yield path, value, *methods[id(type(value))]
+        elif depth and len(found) < _MOST_NOTES:
+            found += [(path + step, part, depth - 1) for step, part in (_parts(value) or _of_loader(value)).items()]
+
+
+def _of_loader(value: object) -> dict[str, object]:
+    """The parts of torch's loaders and samplers that may draw random numbers."""
+    module = vars(type(value)).get("__module__") if type(type(value)) is type else None
+    own = vars(value) if module in ("torch.utils.data.dataloader", "torch.utils.data.sampler") else {}
+    return {f".{key}": own[key] for key in ("generator", "sampler", "dataset") if key in own}
 
 
 def _random_states(names: Collection[str], namespace: Mapping[str, object]) -> dict[str, Any]:

@@ -42,7 +42,7 @@ class Accumulators:
             return None
         if not _is_initialiser(found.statement, self._evidence) or self._last_use(names, self._earlier()) != found:
             return None
-        if not self._knows_all_runs_since(found):
+        if not self._knows_all_runs_since(found) or self._inputs_have_changed(found):
             return None
         arguments = {"code": ast.unparse(found.statement), "binds": sorted(names)}
         return [Action("run", f"Run `{found.parsed.text(found.statement)}` again", arguments)]
@@ -99,6 +99,19 @@ class Accumulators:
         classes = [owner.type.removeprefix("__main__.") for owner in owners if owner and "__main__." in owner.type]
         code = [site.statement for site in reached(self._evidence.cells, called, classes).values() if site]
         return any(isinstance(node, ast.Name) and node.id in names for one in code for node in ast.walk(one))
+
+    def _inputs_have_changed(self, found: Site) -> bool:
+        """`todo = list(range(n))` gives another list once `n` has changed."""
+        inputs = {touch.name for touch in touches(found.statement) if touch.how == "read"}
+        later = [
+            self._site.statement,
+            *(site.statement for site in takewhile(lambda one: one != found, self._earlier())),
+        ]
+        functions = [site.statement for site in reached(self._evidence.cells, later).values() if site]
+        changed = {touch.name for statement in later for touch in touches(statement) if touch.how != "read"}
+        changed.update(*(node.names for one in functions for node in ast.walk(one) if isinstance(node, ast.Global)))
+        values = self._evidence.variables
+        return any(name not in values or values[name].kind != "module" for name in inputs & changed)
 
     def _knows_all_runs_since(self, found: Site) -> bool:
         """Only each cell's latest run is kept, and an earlier run of this one may have added to the value."""

@@ -18,6 +18,7 @@ _ALTERING = frozenset(
     | {"writerow", "writerows", "add_", "sub_", "mul_", "div_", "addcmul_", "index_add_", "scatter_add_", "partial_fit"}
     | {"lerp_", "addcdiv_", "reverse", "rotate", "extendleft", "subtract", "read", "readline", "readlines"}
 )
+_ALTERING_ITS_ARGUMENT = frozenset({"shuffle", "at", "heappush", "heappop", "heappushpop", "heapreplace", "insort"})
 _REPEATABLE = frozenset(
     {"to", "cuda", "cpu", "float", "half", "double", "long", "eval", "train", "contiguous", "detach"}
 )
@@ -102,8 +103,10 @@ def _change(how: How, target: ast.expr) -> Iterator[Touch]:
 
 def _changes_by_call(call: ast.Call) -> Iterator[Touch]:
     options, method = {given.arg: given.value for given in call.keywords}, last_name(call)
-    for written in [*call.args[:1]] if method == "shuffle" else [options["out"]] if "out" in options else []:
-        yield from _change("alter" if method == "shuffle" or _repeats(written, call.args) else "store", written)
+    if method in _ALTERING_ITS_ARGUMENT and call.args:
+        yield from _change("alter", call.args[0])
+    elif written := options.get("out"):
+        yield from _change("alter" if _repeats(written, call.args) else "store", written)
     if isinstance(call.func, ast.Attribute) and (method in _GROWING | _ALTERING or "inplace" in options):
         yield from _change("grow" if method in _GROWING else "alter", call.func.value)
 

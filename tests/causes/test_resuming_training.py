@@ -41,6 +41,17 @@ def test_a_failure_before_the_first_step_ends_with_the_weights_of_a_run_with_roo
     assert notebook.value(result) == plain.value(result)
 
 
+def test_a_loader_with_its_own_generator_shuffles_as_it_would_have(notebook, plain):
+    setup = (
+        f"{SETUP}\nloader = torch.utils.data.DataLoader(range(9), 9, True, generator=torch.Generator().manual_seed(1))"
+    )
+    cell = "order = [(rows.tolist(), need(True)) for rows in loader]"
+    first_fix(notebook, setup, cell)
+    notebook.fix()
+    plain.ok(setup, cell)
+    assert notebook.value("order") == plain.value("order")
+
+
 def test_steps_that_were_made_are_counted_and_undo_brings_back_their_losses(notebook):
     fix = first_fix(notebook, SETUP, TRAIN.format(failing=2))
     assert fix["effect"] == "changes-meaning" and "2 optimizer steps" in fix["note"] and "schedule" in fix["note"]

@@ -1,5 +1,7 @@
 """Finishing a failed cell. The cause is always the same: a displayed array that `Out` still holds."""
 
+import re
+
 import pytest
 
 BIG = "np.ones(150 << 20, 'u1').size"
@@ -80,6 +82,10 @@ def test_half_filled_accumulators_are_reset(short, earlier, cell, expected):
     assert short.value("[seen, log]") == expected
 
 
+def test_the_headline_gives_the_room_that_the_failed_request_had(short):
+    assert 70 <= int(re.search(r"with (\d+) MiB free", short.fail(f"n = {BIG}")["headline"])[1]) <= 82
+
+
 def test_undo_brings_back_what_was_reset(short):
     short.fail("seen, log = 0, []\n" + LOOP)
     short.fix()
@@ -91,6 +97,8 @@ def test_undo_brings_back_what_was_reset(short):
     ("earlier", "body", "warning"),
     [
         ("data = np.arange(4.0)", "for i in range(4):\n    data[i] /= 2", "may have changed `data`"),
+        ("counts = np.arange(3.0)", "for i in range(4):\n    np.add.at(counts, 0, 1)", "may have changed `counts`"),
+        ("size = 4\ntodo = list(range(size))\nsize = 0", "for i in range(4):\n    todo.pop()", "changed `todo`"),
         ("rows = iter(range(4))", "for i in rows:", "took items from `rows`"),
     ],
 )
@@ -106,6 +114,20 @@ def test_random_draws_are_repeated(short):
     short.fail(f"drawn = [random.random(), np.random.rand(), {BIG}]")
     short.fix()
     assert short.value("drawn[:2] == expected")
+
+
+@pytest.mark.parametrize(
+    ("holder", "path"),
+    [
+        ("box = {'rng': rng}", "box['rng']"),
+        ("class Box: pass\nbox = Box()\nbox.parts = {'rng': rng}", "box.parts['rng']"),
+    ],
+)
+def test_a_generator_inside_an_object_is_put_back(short, holder, path):
+    short.ok(f"rng = np.random.default_rng(0)\n{holder}\ndel rng")
+    short.fail(f"drawn = [{path}.random(), {BIG}]")
+    short.fix()
+    assert short.value("drawn[0] == np.random.default_rng(0).random()")
 
 
 def test_undo_goes_on_past_what_has_been_deleted(short):
