@@ -168,12 +168,30 @@ def test_batch_and_sequence_flattened_into_one(notebook):
     notebook.fix()
 
 
-def test_a_batch_drawn_by_a_helper(notebook):
-    helper = """
-    batch_size = 4500
+def test_one_batch_that_is_taken_by_hand_is_lowered_only_if_it_is_taken_again(notebook):
+    loader = "loader = DataLoader(data, batch_size=4500)"
+    incident = fail(notebook, loader, "with torch.no_grad():\n    x, y = next(iter(loader))\n    out = net(x)")
+    [finding] = [one for one in incident["findings"] if one["cause"] == "batch-too-large"]
+    assert not finding["fixes"] and "Lower the batch size to about" in finding["advice"][0]["text"]
+    fix = notebook.finding("with torch.no_grad():\n    out = net(next(iter(loader))[0])")["fixes"][0]
+    assert fix["effect"] == "changes-meaning"
+    notebook.fix()
+
+
+@pytest.mark.parametrize(
+    ("name", "draw"),
+    [
+        ("batch_size", "torch.randint(len(X), (batch_size,))"),
+        ("n", "torch.randint(0, len(X), size=(n,))"),
+        ("n", "__import__('random').sample(range(len(X)), n)"),
+    ],
+)
+def test_a_batch_drawn_by_a_helper(notebook, name, draw):
+    helper = f"""
+    {name} = 4500
 
     def get_batch():
-        index = torch.randint(len(X), (batch_size,))
+        index = {draw}
         return X[index], Y[index]
     """
     loop = """
@@ -184,9 +202,9 @@ def test_a_batch_drawn_by_a_helper(notebook):
         loss.backward()
         opt.step()
     """
-    assert diagnose(notebook, helper, loop)["culprits"] == ["batch_size", "4500"]
+    assert diagnose(notebook, helper, loop)["culprits"] == [name, "4500"]
     notebook.fix("2")
-    assert notebook.value("len(xb) == batch_size < 4500")
+    assert notebook.value(f"len(xb) == {name} < 4500")
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from nbmem.diagnose.batches.rows import whole_number
 from nbmem.diagnose.batches.settings import Setting, find_option, find_setting
 from nbmem.diagnose.batches.tracing import Link, argument_for, code_in_reach, default_for
 from nbmem.diagnose.capture import Live
-from nbmem.diagnose.evidence import Frame
+from nbmem.diagnose.evidence import Evidence, Frame
 from nbmem.diagnose.workers.loaders import Loader, argument, construction, loaders_in_reach
 from nbmem.holders.passive import MISSING
 from nbmem.source.editing import keyword
@@ -18,6 +18,7 @@ from nbmem.source.names import Site, calls, last_binding, last_name, reached, ro
 from nbmem.source.parsing import Comprehension, Function, ParsedCell
 
 _NAMED_LIKE_A_BATCH = re.compile(r"batch|chunk|(?<![a-z])(bs|bsz|mbs?)(?![a-z])|^b$", re.IGNORECASE)
+_ROW_PICKERS = ("randint", "integers", "choice", "choices", "sample")
 _SPLITTERS = ("split", "batched", "chunked", "batch", "gen_batches")
 
 
@@ -78,6 +79,25 @@ def of_loader(live: Live, loader: Loader, maker: Maker | None = None) -> Batchin
         setting = find_option(live, maker, "batch_size", loader.batch_size).setting
     dropping = argument(maker.call, "drop_last")
     return Batching(loader.batch_size, setting, loader, drops_last=bool(getattr(dropping, "value", dropping)))
+
+
+def is_taken_by_hand(evidence: Evidence, batching: Batching) -> bool:
+    """As by `next(iter(loader))`."""
+    name = batching.loader and batching.loader.name
+    return bool(name) and any(f"iter({name})" in cell.source for cell in evidence.cells)
+
+
+def was_taken_already(evidence: Evidence, batching: Batching) -> bool:
+    """Whether a finished statement took the batch or its iterator, so that a new loader would not be asked."""
+    frames = [frame for frame in evidence.user_frames if frame.parsed and frame.node]
+    if batching.loop or not frames or not is_taken_by_hand(evidence, batching):
+        return False
+    parsed, node = frames[0].parsed, frames[0].node
+    assert parsed and node and batching.loader and batching.loader.name
+    around = [one for one in (node, *parsed.ancestors(node)) if isinstance(one, ast.stmt)]
+    again = next((one for one in reversed(around) if not isinstance(one, ast.With)), around[0])
+    name = root_name(ast.parse(batching.loader.name, mode="eval").body)
+    return name in evidence.variables and name not in reached(evidence.cells, [again], (one.function for one in frames))
 
 
 def _loops(parsed: ParsedCell, node: ast.AST) -> Iterator[tuple[ast.AST, ast.expr]]:
@@ -191,9 +211,23 @@ def _sets_a_size(parsed: ParsedCell, node: ast.expr) -> bool:
         return True
     if isinstance(parent, ast.keyword) and parent.arg == "batch_size":
         return True
-    if not isinstance(getattr(node, "ctx", None), ast.Load) or not _NAMED_LIKE_A_BATCH.search(ast.unparse(node)):
+    if not isinstance(getattr(node, "ctx", None), ast.Load):
         return False
-    return parsed.enclosing(node, ast.Slice, ast.Call) is not None
+    around = parsed.enclosing(node, ast.Slice, ast.Call)
+    if isinstance(around, ast.Call) and node is _number_drawn(around):
+        return True
+    return around is not None and _NAMED_LIKE_A_BATCH.search(ast.unparse(node)) is not None
+
+
+def _number_drawn(call: ast.Call) -> ast.expr | None:
+    """`n` of `torch.randint(high, (n,))` or `rng.choice(rows, size=n)`, which pick the rows of a batch."""
+    if last_name(call) not in _ROW_PICKERS or not call.args:
+        return None
+    match given.value if (given := keyword(call, "size") or keyword(call, "k")) else call.args[-1]:
+        case ast.Tuple([count]):
+            return count
+        case count:
+            return count if given or (last_name(call) in ("choice", "sample") and len(call.args) == 2) else None
 
 
 def _number(live: Live, node: ast.expr, frame: Frame) -> int | None:

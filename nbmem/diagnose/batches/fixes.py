@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 
+from nbmem.diagnose.batches.batching import was_taken_already
 from nbmem.diagnose.batches.ledger import Trait
 from nbmem.diagnose.batches.probing import OBJECTIVE
 from nbmem.diagnose.batches.results import depends_on_batches
@@ -207,6 +208,8 @@ class _Maker:
         return Changes(self._evidence).set_batch(self._batching, self._framework, size)
 
     def _resized(self, size: int, note: str = "") -> Fix:
+        if not self._framework and was_taken_already(self._evidence, self._batching):
+            raise UnsafeEdit("the batch would not be taken from the loader again")
         names = self._batching.setting.names
         loader = self._batching.loader and self._batching.loader.name
         what = f"the batch size of `{loader}`" if loader else f"`{names[0]}`" if names else "the batch size"

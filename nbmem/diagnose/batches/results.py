@@ -3,7 +3,7 @@
 import ast
 import re
 
-from nbmem.diagnose.batches.batching import moves_cursor
+from nbmem.diagnose.batches.batching import is_taken_by_hand, moves_cursor
 from nbmem.diagnose.batches.survey import Survey
 from nbmem.diagnose.evidence import Evidence
 from nbmem.source.names import bound_names, calls, last_name, mentions, reached, walk_scope
@@ -20,6 +20,8 @@ def depends_on_batches(evidence: Evidence, survey: Survey) -> str | None:
         return "The loader drops its last, short batch, so other rows are left out."
     if trained := _training_use(evidence, survey):
         return f"`{trained}` is also used for training, which then takes more and smaller steps."
+    if loop is None and not survey.framework and is_taken_by_hand(evidence, survey.batching):
+        return "The batch that is taken from the loader has fewer rows."
     if loop is None or frame is None or frame.parsed is None:
         return None if survey.framework or not survey.step else "Whatever is worked out for each batch changes."
     if isinstance(loop, Comprehension):
