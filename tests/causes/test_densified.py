@@ -69,6 +69,8 @@ def test_it_stays_sparse(notebook, plain, setup, cell, effect, written, check):
         ("edges = torch.sparse_coo_tensor([[0], [1]], [1.0], (9000, 9000))", "edges.to_dense()", "edges"),
         ("labels = torch.arange(9000)", "F.one_hot(labels)", "labels"),
         ("labels = np.arange(90_000) % 500", "np.eye(500)[labels]", "labels"),
+        ("words, size = np.arange(90), 30_000", "np.eye(size)[words]", "words"),
+        ("words = torch.arange(90)", "torch.eye(30_000)[words]", "words"),
     ],
 )
 def test_advice_where_what_follows_may_need_it_dense(notebook, setup, cell, culprit):

@@ -32,6 +32,10 @@ _SPARSER = 4  # how many times smaller the sparse form must be
 _FEWEST_CATEGORIES = 32
 _PIVOT_CELL = 8
 _BYTES_PER_ENTRY = 12  # a value and its index
+_KEEP_LABELS = Advice(
+    "Keep the integer labels: `cross_entropy`, `sparse_categorical_crossentropy` and embeddings take them as they "
+    "are. Or encode one batch at a time."
+)
 
 Rewrite = Callable[[Evidence, Step], sparsity.StaysSparse]
 
@@ -153,6 +157,8 @@ def _one_hot(evidence: Evidence, step: Step, node: ast.expr) -> Finding | None:
             pass
         case ast.Subscript(ast.Call() as identity, labels) if last_name(identity) in ("eye", "identity"):
             pass
+        case ast.Call() if last_name(node) in ("eye", "identity"):
+            return _identity_for_one_hot(evidence, step, node)
         case ast.Call() if last_name(node) == "zeros" and (indices := _set_to_one(step)):
             labels = indices
         case _:
@@ -164,11 +170,21 @@ def _one_hot(evidence: Evidence, step: Step, node: ast.expr) -> Finding | None:
         f"`{label(node)}` gives each of the {math.prod(shape):,} values of `{label(labels)}` a row of "
         f"{format_bytes(size // math.prod(shape))} with one cell set: {format_bytes(size)}."
     )
-    advice = (
-        "Keep the integer labels: `cross_entropy`, `sparse_categorical_crossentropy` and embeddings take them as they "
-        "are. Or encode one batch at a time."
+    return _finding(evidence, summary, label(labels), size, _KEEP_LABELS)
+
+
+def _identity_for_one_hot(evidence: Evidence, step: Step, node: ast.Call) -> Finding | None:
+    """With many classes, `np.eye(k)[labels]` fails before it has picked any rows."""
+    picking, sides = step.parsed.parent(node), step.shapes.sizes(node.args[:1])
+    if not isinstance(picking, ast.Subscript) or picking.value is not node or not step.shapes.shape(picking.slice):
+        return None
+    if not sides or (size := evidence.failure.requested) is None or size < sides[0] ** 2:
+        return None
+    summary = (
+        f"To encode `{label(picking.slice)}`, `{label(node)}` first makes {format_dimensions(sides * 2)} cells "
+        f"with one set in each row: {format_bytes(size)}."
     )
-    return _finding(evidence, summary, label(labels), size, Advice(advice))
+    return _finding(evidence, summary, label(picking.slice), size, _KEEP_LABELS)
 
 
 def _set_to_one(step: Step) -> ast.expr | None:
