@@ -19,6 +19,7 @@ from nbmem.profile.account import split_device, take_account
 from nbmem.profile.census import take_census
 from nbmem.records import Account, Holders, Profile
 from nbmem.shell import Shell
+from nbmem.source.hooks import registered_hooks
 from nbmem.source.names import last_name, reached, words
 from nbmem.source.notebook import Notebook
 
@@ -53,6 +54,7 @@ class Circumstances:
     earlier_error: EarlierError | None
     stop: Stop | None
     spill_folder: str | None = None
+    reserve: int = 0
 
 
 def capture(error: BaseException, run: Circumstances, shell: Shell, notebook: Notebook, probes: Probes) -> Live | None:
@@ -82,6 +84,7 @@ def capture(error: BaseException, run: Circumstances, shell: Shell, notebook: No
         drift=run.marks.drift(own_module.filename if own_module else None),
         earlier_error=run.earlier_error,
         stop=run.stop,
+        reserve=run.reserve,
     )
     evidence = replace(evidence, uses=_uses(evidence, variables), optimizer_steps=_steps(evidence, run, notebook))
     own_frames = tuple((frame, live) for frame, live in pairs if live)
@@ -158,8 +161,10 @@ def _uses(evidence: Evidence, variables: Mapping[str, object]) -> frozenset[str]
         else [site.parsed.text(node) for node in rest if site.parsed.is_magic(node)]
     )
     known = {frame.function for frame in evidence.user_frames}.union(*map(words, opaque))
+    runs_a_model = any(value.kind == "model" for frame in evidence.frames for value in frame.values.values())
+    hooks = [hook for _, hook in registered_hooks(evidence.cells)] if runs_a_model else []
     while True:
-        names = set(reached(evidence.cells, rest, known))
+        names = set(reached(evidence.cells, [*rest, *hooks], known))
         # An object's methods can read globals too.
         classes = {
             class_name(cls)

@@ -83,6 +83,7 @@ class Evidence:
     drift: Drift = field(default_factory=Drift)
     earlier_error: EarlierError | None = None
     stop: Stop | None = None
+    reserve: int = 0  # the address space that nbmem held until the failure, and gave up for the diagnosis
     facts: Mapping[str, Any] = field(default_factory=dict)  # what each cause's `collect` found, by its id
 
     def fact(self, kind: type[F]) -> F | None:

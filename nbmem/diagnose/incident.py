@@ -58,6 +58,8 @@ def _headline(evidence: Evidence) -> str:
     elif failure.requested:
         details.append(f"{'a worker ' if failure.in_worker else ''}asked for {format_bytes(failure.requested)}")
     free = limit.free if failure.resource == "host" else evidence.free
+    if failure.resource == "host" and limit.name.startswith("RLIMIT"):
+        free = max(0, limit.free - evidence.reserve)
     if free is not None and evidence.total and failure.form != "worker-died":
         source = f" ({limit.name})" if failure.resource == "host" else ""
         details.append(

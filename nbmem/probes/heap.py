@@ -35,6 +35,7 @@ class Reserve:
     def __init__(self, limits: LimitProbe) -> None:
         self._limits = limits
         self._mapping: mmap.mmap | None = None
+        self.size = 0  # as it was last set aside
 
     def refill(self) -> None:
         if self._mapping is None:
@@ -45,6 +46,7 @@ class Reserve:
                     self._mapping = mmap.mmap(-1, size)
                 else:
                     self._mapping = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
+            self.size = len(self._mapping or b"")
 
     def release(self) -> None:
         if self._mapping is not None:

@@ -137,7 +137,9 @@ class Session:
         from nbmem.repair.diagnosis import explain
 
         profile, marks, steps, stop = recording
-        run = Circumstances(profile, marks, steps, self.frames.earlier_error, stop, self.spill_folder)
+        run = Circumstances(
+            profile, marks, steps, self.frames.earlier_error, stop, self.spill_folder, self._reserve.size
+        )
         if (live := capture(error, run, self.shell, self.notebook, self.probes)) is None:
             return None
         self.frames.note_memory_error(error)

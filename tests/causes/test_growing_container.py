@@ -102,6 +102,19 @@ def test_is_quiet_when_nothing_piles_up(apart, cell):
     assert "growing-container" not in apart.causes(cell)
 
 
+@pytest.mark.parametrize(
+    "hook", ["layer.register_forward_hook(lambda *seen: kept.append(seen[2]))", "layer.register_forward_hook(keep)"]
+)
+def test_a_list_that_a_hook_fills(notebook, hook):
+    notebook.ok(
+        "import torch\nlayer, kept = torch.nn.Tanh(), []\ndef keep(module, given, out):\n    kept.append(out)",
+        hook + ";",
+    )
+    notebook.limit(ROOM)
+    finding = notebook.finding("for _ in range(100):\n    layer(torch.ones(2_000_000))")
+    assert (finding["cause"], finding["culprits"][0]) == ("growing-container", "kept")
+
+
 # Stands in for a card that holds four results: the scan reports the CPU's tensors as being on it.
 FULL_CARD = """
 import torch

@@ -17,7 +17,8 @@ from nbmem.holders.passive import MISSING, is_a
 from nbmem.holders.scanning import scan
 from nbmem.probes.heap import RESERVE
 from nbmem.records import Holder, Holders, Value
-from nbmem.source.names import bound_names, calls, global_reads, last_name, reached, root_name, walk_scope
+from nbmem.source.hooks import registered_hooks
+from nbmem.source.names import bound_names, calls, global_reads, last_binding, last_name, reached, root_name, walk_scope
 from nbmem.source.parsing import Function, Loop, ParsedCell
 
 # "items" adds one item, "extends" several, "builds" makes a new value from the old, "calls" is an object's method,
@@ -115,6 +116,7 @@ def _additions_in_reach(evidence: Evidence) -> Iterator[tuple[RunningScope, Addi
             for site in reached(evidence.cells, [code]).values() if not scope.function else ():
                 if site and isinstance(site.statement, Function):
                     yield from ((scope, addition, False) for addition in _additions(site.parsed, site.statement))
+            yield from ((scope, addition, False) for addition in _added_by_hooks(evidence))
         if evidence.grad_enabled:
             yield from ((scope, addition, False) for loop in scope.loops for addition in _carried(scope, loop))
         block, read = block_of(scope.parsed, scope.statement), global_reads(scope.statement)
@@ -122,6 +124,15 @@ def _additions_in_reach(evidence: Evidence) -> Iterator[tuple[RunningScope, Addi
             for loop in (node for node in walk_scope(earlier) if isinstance(node, Loop)):
                 additions = _additions(scope.parsed, loop)
                 yield from ((scope, addition, True) for addition in additions if root_name(addition.target) in read)
+
+
+def _added_by_hooks(evidence: Evidence) -> Iterator[Addition]:
+    for parsed, hook in registered_hooks(evidence.cells):
+        match hook:
+            case ast.Lambda(_, ast.Call(ast.Attribute(owner, "append"), [added])):
+                yield Addition(parsed, parsed.top_level(hook), _container(owner), (added,), "items")
+            case ast.Name(name) if site := last_binding(evidence.cells, name):
+                yield from _additions(site.parsed, site.statement)
 
 
 def _additions(parsed: ParsedCell, code: ast.stmt) -> Iterator[Addition]:
