@@ -173,6 +173,8 @@ def test_one_batch_that_is_taken_by_hand_is_lowered_only_if_it_is_taken_again(no
     incident = fail(notebook, loader, "with torch.no_grad():\n    x, y = next(iter(loader))\n    out = net(x)")
     [finding] = [one for one in incident["findings"] if one["cause"] == "batch-too-large"]
     assert not finding["fixes"] and "Lower the batch size to about" in finding["advice"][0]["text"]
+    notebook.ok("pass")
+    notebook.limit(100)
     fix = notebook.finding("with torch.no_grad():\n    out = net(next(iter(loader))[0])")["fixes"][0]
     assert fix["effect"] == "changes-meaning"
     notebook.fix()

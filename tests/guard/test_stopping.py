@@ -1,3 +1,4 @@
+import psutil
 import pytest
 
 from tests.guard.support import PRELUDE, allow, eventually, held, linux_only, stopped
@@ -184,6 +185,8 @@ def test_torch(kernel):
     stopped(kernel, "layer = torch.nn.Linear(15_000, 15_000)")
 
     kernel.ok("batches = iter(torch.utils.data.DataLoader(range(100), num_workers=1, multiprocessing_context='fork'))")
-    kernel.value("os.kill(batches._workers[0].pid, 9)")
+    worker = psutil.Process(kernel.value("batches._workers[0].pid"))
+    worker.kill()
+    eventually(lambda: worker.status() == psutil.STATUS_ZOMBIE and worker.num_threads() == 1)  # before a cell starts
     assert "is killed by signal" in eventually(lambda: kernel.ok("pass").text)
     assert kernel.value("canary") == 7
