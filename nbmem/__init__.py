@@ -33,7 +33,7 @@ importlib.import_module("nbmem.holders")
 
 def holders() -> Holders | None:
     """Who holds memory now, largest first."""
-    return _extension.session.steward.holders() if _extension else None
+    return _extension.session.commands.holders() if _extension else None
 
 
 def load_ipython_extension(ipython: InteractiveShell) -> None:

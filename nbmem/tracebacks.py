@@ -1,11 +1,18 @@
 """Walking an exception's chain and frames, and letting go of what they hold."""
 
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from types import CodeType, FrameType, TracebackType
 
 _LONGEST_CHAIN = 50
 _MACHINERY = ("IPython.", "ipykernel.", "nbmem.", "decorator")
+_INSTALLED = re.compile(r"[\\/](site-packages|dist-packages|python\d\.\d+t?|Lib)[\\/]|^<|\.(pyx|pxi)$")
+
+
+def is_users_file(filename: str) -> bool:
+    """A cell, or a file that no package installed."""
+    return not _INSTALLED.search(filename) or filename.startswith("<ipython-input")
 
 
 def function_name(code: CodeType) -> str:

@@ -4,8 +4,8 @@ from pathlib import Path
 import pytest
 
 PACKAGE = Path(__file__).parents[1] / "nbmem"
-LAYERS = ["__init__", "ipython", "session", "views", "repair", "diagnose", "guard", "profile", "holders", "probes"]
-LAYERS += ["source", "shell", "tracebacks", "records", "errors", "units"]
+LAYERS = ["__init__", "ipython", "session", "views", "repair", "diagnose", "offload", "guard", "profile"]
+LAYERS += ["holders", "probes", "source", "shell", "tracebacks", "records", "errors", "units"]
 
 
 def imported_layers(path):

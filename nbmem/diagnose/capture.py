@@ -6,17 +6,17 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from types import FrameType
 
-from nbmem.diagnose.backing import is_backed
+from nbmem.diagnose.errors.confirm import is_backed
+from nbmem.diagnose.errors.parse import Failure, Suspect, suspect
 from nbmem.diagnose.evidence import EarlierError, Evidence, Frame
 from nbmem.diagnose.frames import capture_frames
-from nbmem.diagnose.marks import Marks
-from nbmem.diagnose.recognise import Failure, Suspect, suspect
 from nbmem.guard import Stop
 from nbmem.holders.catalog import describe
 from nbmem.holders.passive import MISSING, ancestors, class_module, class_name, resolve
 from nbmem.probes import Probes
-from nbmem.profile.account import split_device, take_account
-from nbmem.profile.census import take_census
+from nbmem.profile.breakdown import split_device, take_account
+from nbmem.profile.holders import scan_shell
+from nbmem.profile.statement_state import StatementState
 from nbmem.records import Account, Holders, Profile
 from nbmem.shell import Shell
 from nbmem.source.hooks import registered_hooks
@@ -49,7 +49,7 @@ class Circumstances:
     """What the session knows of the run that failed."""
 
     profile: Profile
-    marks: Marks
+    state: StatementState
     steps: Mapping[tuple[str, int], int]
     earlier_error: EarlierError | None
     stop: Stop | None
@@ -65,7 +65,7 @@ def capture(error: BaseException, run: Circumstances, shell: Shell, notebook: No
     frames = tuple(frame for frame, _ in pairs)
     if found.failure.needs and not is_backed(found.failure, frames, take_account(probes, Holders()), run.profile):
         return None
-    holders = take_census(shell, notebook.cells, error)
+    holders = scan_shell(shell, notebook.cells, error)
     account = take_account(probes, holders)
     failure = _placed(found.failure, account)
     variables = shell.variables()
@@ -80,8 +80,8 @@ def capture(error: BaseException, run: Circumstances, shell: Shell, notebook: No
         account=_with_stated_device(account, failure, holders),
         profile=run.profile,
         grad_enabled=_grad_enabled(pairs),
-        at_start=run.marks.values,
-        drift=run.marks.drift(own_module.filename if own_module else None),
+        at_start=run.state.values,
+        drift=run.state.drift(own_module.filename if own_module else None),
         earlier_error=run.earlier_error,
         stop=run.stop,
         reserve=run.reserve,

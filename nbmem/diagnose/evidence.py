@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, TypeVar
 
-from nbmem.diagnose.recognise import Failure
-from nbmem.diagnose.snapshot import Drift
+from nbmem.diagnose.errors.parse import Failure
 from nbmem.guard import Stop, margin
+from nbmem.profile.snapshot import StateChanges
 from nbmem.records import Account, Cell, DeviceAccount, Holders, Profile, Value
 from nbmem.source.names import Site
 from nbmem.source.parsing import ParsedCell, Span, parse
@@ -80,7 +80,7 @@ class Evidence:
     grad_enabled: bool | None = None  # at the failing line; None without torch
     optimizer_steps: int = 0  # that the failed top-level statement made
     at_start: Mapping[str, int | float] = field(default_factory=dict)  # "seen", "len(preds)" as the cell began
-    drift: Drift = field(default_factory=Drift)
+    drift: StateChanges = field(default_factory=StateChanges)
     earlier_error: EarlierError | None = None
     stop: Stop | None = None
     reserve: int = 0  # the address space that nbmem held until the failure, and gave up for the diagnosis

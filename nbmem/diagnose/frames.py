@@ -10,8 +10,8 @@ from itertools import islice
 from types import FrameType, TracebackType
 
 from nbmem import tracebacks
+from nbmem.diagnose.errors.parse import message_of
 from nbmem.diagnose.evidence import Frame
-from nbmem.diagnose.recognise import message_of
 from nbmem.holders.catalog import describe
 from nbmem.holders.passive import MISSING, resolve
 from nbmem.records import Cell, Value
@@ -24,7 +24,6 @@ _MOST_VALUES = 300
 _LONGEST_LINE = 2000
 _TEXT_FRAME = re.compile(r'^ *File "(.+)", line (\d+), in (.+)$', re.MULTILINE)
 _TIME_MAGIC = re.compile(r"[^#%]*%time\s")
-_INSTALLED = re.compile(r"[\\/](site-packages|dist-packages|python\d\.\d+t?|Lib)[\\/]|^<|\.(pyx|pxi)$")
 
 
 def capture_frames(
@@ -47,11 +46,6 @@ def capture_frames(
     return pairs
 
 
-def is_users_file(filename: str) -> bool:
-    """A cell, or a file that no package installed."""
-    return not _INSTALLED.search(filename) or filename.startswith("<ipython-input")
-
-
 def _joined_entries(error: BaseException, cause: BaseException) -> list[TracebackType]:
     entries = list(tracebacks.entries(error))
     if cause is not error and (inner := list(tracebacks.entries(cause))):
@@ -68,7 +62,9 @@ def _locate(
 ) -> Frame | None:
     compiled = linecache.getline(filename, line)
     if (origin := notebook.origin(filename, function, line)) is None:
-        return Frame(filename, function, line, compiled.rstrip()[:_LONGEST_LINE], is_users=is_users_file(filename))
+        return Frame(
+            filename, function, line, compiled.rstrip()[:_LONGEST_LINE], is_users=tracebacks.is_users_file(filename)
+        )
     lines, editor_line = split_lines(origin.cell.source), origin.line(line)
     if not header_length(lines) < editor_line <= len(lines):
         return None  # the call of a cell magic, whose body has the next frame

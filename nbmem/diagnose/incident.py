@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
+from nbmem.diagnose.errors.parse import MESSAGE_ENDS
 from nbmem.diagnose.evidence import Evidence, Frame
-from nbmem.diagnose.recognise import MESSAGE_ENDS
 from nbmem.records import Finding, Fix, Incident
 from nbmem.source.parsing import LONGEST_CELL
 from nbmem.units import format_bytes, plural

@@ -3,8 +3,8 @@
 import math
 from collections.abc import Sequence
 
+from nbmem.diagnose.errors.parse import itemsize
 from nbmem.diagnose.evidence import Evidence
-from nbmem.diagnose.recognise import itemsize
 from nbmem.records import Holder, Strength
 from nbmem.units import GIB, MIB
 

@@ -5,9 +5,9 @@ from types import MethodDescriptorType
 from typing import Any, NamedTuple
 
 from nbmem.errors import log
-from nbmem.holders import containers, libraries, objects
+from nbmem.holders import adapters, containers, objects
+from nbmem.holders.adapters.autograd import graph_node_adapter, is_graph_node
 from nbmem.holders.contents import Adapter, Content, nothing
-from nbmem.holders.libraries.autograd import graph_node_adapter, is_graph_node
 from nbmem.holders.passive import (
     MISSING,
     ancestors,
@@ -20,7 +20,7 @@ from nbmem.holders.passive import (
 )
 from nbmem.records import Value
 
-_ADAPTERS = (*libraries.ADAPTERS, *objects.ADAPTERS, *containers.ADAPTERS)
+_ADAPTERS = (*adapters.ADAPTERS, *objects.ADAPTERS, *containers.ADAPTERS)
 _SIZED_BY_PYTHON = frozenset({"builtins", "collections", "_io"})
 _HAS_GC, _GC_HEADER = 1 << 14, 16
 _INSTANCE_DICT = 64  # about what a few attributes cost

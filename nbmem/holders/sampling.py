@@ -9,10 +9,10 @@ from operator import gt, is_, not_
 from random import Random
 from typing import Any
 
+from nbmem.holders.adapters.torch import dense_size
 from nbmem.holders.atoms import are_all
 from nbmem.holders.contents import Items
 from nbmem.holders.graph import Graph, Node
-from nbmem.holders.libraries.torch import dense_size
 from nbmem.holders.passive import library_class
 from nbmem.units import KIB
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
+from nbmem.holders.adapters.matplotlib import open_figures
 from nbmem.holders.graph import Graph, Root
-from nbmem.holders.libraries.matplotlib import open_figures
 from nbmem.holders.naming import roots_in
 from nbmem.holders.rows import build_rows
 from nbmem.holders.sampling import weigh

@@ -9,7 +9,7 @@ from nbmem.errors import Refusal
 from nbmem.ipython.bridge import Bridge
 from nbmem.ipython.stage import Stage
 from nbmem.records import Cell, Edit, Fix, Incident, Outcome
-from nbmem.session import Mender, Session
+from nbmem.session import FixRunner, Session
 from nbmem.shell import run_to_end
 from nbmem.views.card import card_view
 from nbmem.views.code import listing
@@ -27,8 +27,8 @@ class _Shown(NamedTuple):
 class Cards:
     """Only the latest failure and the latest outcome have buttons, so widgets never pile up."""
 
-    def __init__(self, session: Session, mender: Mender, bridge: Bridge) -> None:
-        self._session, self._shell, self._mender, self._bridge = session, session.shell, mender, bridge
+    def __init__(self, session: Session, fix_runner: FixRunner, bridge: Bridge) -> None:
+        self._session, self._shell, self._fix_runner, self._bridge = session, session.shell, fix_runner, bridge
         self._incident: _Shown | None = None
         self._outcome: _Shown | None = None
         self._clicked: Stage | None = None  # a click has no cell, so its cards go beneath the button
@@ -65,7 +65,7 @@ class Cards:
         if self._incident and self._open_incident() is None:
             _settle(self._incident)
             self._incident = None
-        if self._outcome and not self._mender.can_undo:
+        if self._outcome and not self._fix_runner.can_undo:
             _settle(self._outcome)
             self._outcome = None
 
@@ -98,11 +98,11 @@ class Cards:
     def _undo(self, shown: _Shown) -> None:
         if shown != self._outcome:
             raise Refusal("A later fix has been applied; only the last one can be undone.")
-        self.show_undone(*self._mender.undo(), shown)
+        self.show_undone(*self._fix_runner.undo(), shown)
 
     def _apply(self, shown: _Shown, number: int, warn: Warn) -> None:
         self._session.require_turn()
-        fix, incident = self._mender.choose(number), self._open_incident()
+        fix, incident = self._fix_runner.choose(number), self._open_incident()
         if shown != self._incident or incident is None:
             raise Refusal("This card is out of date; `%nbmem why` shows the last failure.")
         cells = [incident.cell, *(edit.cell for edit in fix.edits if edit.cell != incident.cell)]
@@ -116,10 +116,10 @@ class Cards:
     def _apply_in_place(self, fix: Fix, number: int, cells: Sequence[Cell], warn: Warn) -> None:
         def on_answer(refusal: str) -> None:
             if refusal:
-                self._mender.expect_nothing()
+                self._fix_runner.expect_nothing()
                 warn(refusal)
 
-        self._mender.expect_in_place(number)
+        self._fix_runner.expect_in_place(number)
         self._bridge.ask("apply", on_answer, changes=[_change(cell, fix.edited(cell).source) for cell in cells])
 
     def _apply_beneath(self, shown: _Shown, fix: Fix) -> None:
@@ -129,7 +129,7 @@ class Cards:
         try:
             with area.widget:  # which shows any exception, and swallows it
                 try:
-                    error = run_to_end(self._mender.mend(fix))
+                    error = run_to_end(self._fix_runner.apply(fix))
                 except Refusal as refusal:
                     self._session.tell([str(refusal)])
                     return

@@ -33,7 +33,7 @@ class Dashboard:
         self._pacer = Pacer(_FRAME_INTERVAL)
         self._rows: Rows = []
         self._levels: dict[str, int] = {}
-        self._report = session.steward.report()
+        self._report = session.commands.report()
         self.is_live = self._stage.put(self, report_view(self._report), self._build)
 
     def run_started(self) -> None:
@@ -77,7 +77,7 @@ class Dashboard:
 
     def _refresh(self) -> None:
         self._session.require_turn()
-        self._report = self._session.steward.report()
+        self._report = self._session.commands.report()
         self._draw(self._report)
 
     def _draw(self, report: Report) -> None:

@@ -13,7 +13,7 @@ from nbmem.ipython.magics import NbMemMagics
 from nbmem.ipython.options import NbMem
 from nbmem.ipython.presenter import Presenter
 from nbmem.ipython.transformers import awaiting_fix, comment_out_memprofile, request_of
-from nbmem.session import Mender, Session, may_be_memory
+from nbmem.session import FixRunner, Session, may_be_memory
 from nbmem.shell import Shell
 from nbmem.source.masking import has_code_besides
 
@@ -25,9 +25,9 @@ class Extension:
         self._options = NbMem.configured(ipython)
         self._presenter = Presenter(shell, self._options)
         self.session = Session(shell, self._presenter)
-        self._mender = Mender(self.session)
-        self._presenter.attach(self.session, self._mender)
-        self._magics = NbMemMagics(self.session, self._mender, self._presenter)
+        self._fix_runner = FixRunner(self.session)
+        self._presenter.attach(self.session, self._fix_runner)
+        self._magics = NbMemMagics(self.session, self._fix_runner, self._presenter)
         self._events = {"pre_run_cell": self._pre_run_cell, "post_run_cell": self._post_run_cell}
         self._transformers = [comment_out_memprofile, awaiting_fix(self._fix_awaits)]
 
@@ -71,11 +71,11 @@ class Extension:
                 return
             self.shell.give_back_cell()
             request = request_of(cell.source)
-            if number := self._mender.claim_expected(cell):
-                self.shell.take_over_cell(lambda _: self._mender.mend_in_place(number, request), lambda _: False)
+            if number := self._fix_runner.claim_expected(cell):
+                self.shell.take_over_cell(lambda _: self._fix_runner.apply_in_place(number, request), lambda _: False)
                 return
             if request and request.fix:
-                driver = partial(self._mender.run_and_mend, request=request)
+                driver = partial(self._fix_runner.run_and_fix, request=request)
                 self.shell.take_over_cell(driver, withhold=may_be_memory)
             self.session.cell_started(cell, request)
 
@@ -92,5 +92,5 @@ class Extension:
 
     def _fix_awaits(self) -> bool:
         with suppress(Refusal):
-            return self.shell.awaits(self._mender.choose(1).resume)
+            return self.shell.awaits(self._fix_runner.choose(1).resume)
         return False

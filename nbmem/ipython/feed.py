@@ -49,7 +49,7 @@ class Feed:
 
     def _survey(self) -> Message:
         self._session.require_turn()
-        report = self._session.steward.report()
+        report = self._session.commands.report()
         holders = [_holder(*row) for row in self._offers.for_largest(report.holders)]
         return {"gauges": _gauges(report.account), "holders": holders, "free": FREE._asdict()}
 

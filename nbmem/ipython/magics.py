@@ -16,16 +16,16 @@ from nbmem.errors import Refusal
 from nbmem.ipython.arguments import HelpWanted, parse_command, parse_request, split_statement
 from nbmem.ipython.presenter import Presenter
 from nbmem.records import Holders
-from nbmem.session import Mender, Session
+from nbmem.session import FixRunner, Session
 from nbmem.shell import run_to_end
 from nbmem.views import write_report
 
 
 @magics_class
 class NbMemMagics(Magics):
-    def __init__(self, session: Session, mender: Mender, presenter: Presenter) -> None:
+    def __init__(self, session: Session, fix_runner: FixRunner, presenter: Presenter) -> None:
         super().__init__(session.shell.ipython)
-        self._session, self._mender, self._presenter = session, mender, presenter
+        self._session, self._fix_runner, self._presenter = session, fix_runner, presenter
 
     @line_magic
     def nbmem(self, line: str) -> None:
@@ -64,9 +64,9 @@ class NbMemMagics(Magics):
         session = self._session
         match options.command:
             case None:
-                display(session.steward.account())
+                display(session.commands.account())
             case "top":
-                display(_largest(session.steward.holders(), options.count))
+                display(_largest(session.commands.holders(), options.count))
             case "history":
                 display(session.recorder.log.history())
             case "panel":
@@ -76,23 +76,23 @@ class NbMemMagics(Magics):
                     raise Refusal("No cell has run out of memory yet; type `%nbmem top` to see what holds memory.")
                 self._presenter.incident_found(session.incident)
             case "undo":
-                self._presenter.undone(*self._mender.undo())
+                self._presenter.undone(*self._fix_runner.undo())
             case "free":
-                print(session.steward.free())
+                print(session.commands.free())
             case "offload":
-                print(session.steward.offload(options.names))
+                print(session.commands.offload(options.names))
             case "restore":
-                print(session.steward.restore(options.names))
+                print(session.commands.restore(options.names))
             case "report":
-                print(f"Wrote {write_report(session.steward.report(), options.file)}")
+                print(f"Wrote {write_report(session.commands.report(), options.file)}")
 
     async def _fix(self, options: argparse.Namespace) -> BaseException | None:
-        fix = self._mender.choose(options.number)
+        fix = self._fix_runner.choose(options.number)
         if options.dry_run:
             display(fix)
             return None
         outer = self._session.recorder.cell
-        error = await self._mender.mend(fix, keep_going=options.auto)
+        error = await self._fix_runner.apply(fix, keep_going=options.auto)
         if error is None:
             self._session.announce()
             self._session.watch_the_rest(outer, "%nbmem")

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
+from nbmem.offload import Progress
 from nbmem.records import Holder, Holders
-from nbmem.repair import Progress
 from nbmem.session import Session
 from nbmem.units import MIB, listed
 
@@ -38,7 +38,7 @@ class Offers:
 
     def for_largest(self, holders: Holders) -> list[tuple[Holder, list[Offer]]]:
         """The holders that take most memory, then some that have been moved and so could be restored."""
-        variables, moved = self._session.shell.variables().keys(), self._session.steward.mover.moved()
+        variables, moved = self._session.shell.variables().keys(), self._session.commands.offloader.moved()
         large = [holder for holder in holders if holder.bytes >= MIB]
         shown = [holder for holder in large if holder.place != "disk"][:_MOST_ROWS]
         shown += [holder for holder in large if holder not in shown and _restorable(holder, moved)][:_MOST_MOVED_ROWS]
@@ -58,13 +58,13 @@ class Offers:
     def _carry_out(self, offer: Offer) -> str:
         match offer.op:
             case "free":
-                return self._session.steward.free()
+                return self._session.commands.free()
             case "offload":
-                return self._session.steward.offload(offer.names, offer.place)
+                return self._session.commands.offload(offer.names, offer.place)
             case "restore":
-                return self._session.steward.restore(offer.names)
+                return self._session.commands.restore(offer.names)
             case "delete":
-                return self._session.steward.delete(offer.names)
+                return self._session.commands.delete(offer.names)
 
 
 def _restorable(holder: Holder, moved: frozenset[str]) -> list[str]:

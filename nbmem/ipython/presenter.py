@@ -14,7 +14,7 @@ from nbmem.ipython.offers import Offers
 from nbmem.ipython.options import NbMem
 from nbmem.ipython.outputs import Output, bundle_of
 from nbmem.records import Edit, Incident, Outcome, Profile, render
-from nbmem.session import Mender, Request, Session
+from nbmem.session import FixRunner, Request, Session
 from nbmem.shell import Shell
 from nbmem.views import summary_line
 from nbmem.views.blocks import remark
@@ -28,11 +28,11 @@ class Presenter:
         self._live: LiveView | None = None
         self._dashboard: Dashboard | None = None
 
-    def attach(self, session: Session, mender: Mender) -> None:
+    def attach(self, session: Session, fix_runner: FixRunner) -> None:
         self._session = session
         self._bridge = Bridge(self._shell)
         self._offers = Offers(session)
-        self._cards = Cards(session, mender, self._bridge)
+        self._cards = Cards(session, fix_runner, self._bridge)
         self._feed = Feed(session, self._offers, self._bridge)
 
     def run_started(self, snapshot: Callable[[], Profile], request: Request | None) -> None:

@@ -53,6 +53,7 @@ class Fix(Record):
     guarded: bool = True  # whether the guard watches the run that follows
     steps: tuple[str, ...] = ()  # all that applying it does, in order; the planner fills in this and `resume`
     resume: str = ""  # the code that finishes the cell
+    needs: int | None = None  # about what the work will take after it, where that says more than `frees`
 
     def edited(self, cell: Cell) -> Cell:
         """The cell as it reads after this fix."""
@@ -87,6 +88,7 @@ class Incident(Record):
     holders: Holders = field(default_factory=Holders)  # the largest in `place`
     profile: Profile | None = None
     notes: tuple[str, ...] = ()
+    unguarded: Fix | None = None  # after a stop: run the cell again without the guard. It has no number.
 
     @property
     def fixes(self) -> tuple[Fix, ...]:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from nbmem.diagnose.evidence import Evidence
 from nbmem.errors import contained
 from nbmem.records import EFFECTS, Action, Advice, Edit, Finding, Fix
-from nbmem.repair.rewind import Rewind, plan_rewind
+from nbmem.repair.resume.rewind import Rewind, plan_rewind
 from nbmem.source import excerpts
 from nbmem.source.editing import UnsafeEdit
 from nbmem.source.names import Site

@@ -3,13 +3,13 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from nbmem.diagnose.marks import Marks, StepCounter
 from nbmem.errors import contained
 from nbmem.guard import Guard, Stop
 from nbmem.probes import Probes
 from nbmem.profile.history import ProfileLog
 from nbmem.profile.run import Run
 from nbmem.profile.sampler import Sampler
+from nbmem.profile.statement_state import StatementState, StepCounter
 from nbmem.records import Cell, Profile
 from nbmem.session.listener import Listener, Request
 from nbmem.shell import Shell
@@ -18,7 +18,7 @@ from nbmem.source.notebook import Notebook
 
 class Recording(NamedTuple):
     profile: Profile
-    marks: Marks
+    state: StatementState
     steps: dict[tuple[str, int], int]
     stop: Stop | None
 
@@ -26,7 +26,7 @@ class Recording(NamedTuple):
 @dataclass
 class _Active:
     run: Run
-    marks: Marks
+    state: StatementState
     request: Request | None
 
 
@@ -47,19 +47,19 @@ class Recorder:
         return self._active.run.cell if self._active else None
 
     @property
-    def marks(self) -> Marks | None:
-        return self._active.marks if self._active else None
+    def state(self) -> StatementState | None:
+        return self._active.state if self._active else None
 
     def start(
-        self, cell: Cell, request: Request | None = None, *, guarded: bool = True, marks: Marks | None = None
+        self, cell: Cell, request: Request | None = None, *, guarded: bool = True, state: StatementState | None = None
     ) -> None:
-        """With `marks`, the run carries on the cell that they were taken for."""
+        """With `state`, the run carries on the cell that they were taken for."""
         self.abandon()
-        if marks is None:
+        if state is None:
             self._steps.reset()
-            marks = Marks(cell.source, self._shell.namespace)
+            state = StatementState(cell.source, self._shell.namespace)
         run = Run(cell, self._probes, exact_devices=request is not None)
-        self._active = _Active(run, marks, request)
+        self._active = _Active(run, state, request)
         with contained("The guard"):
             self.guard.cell_started(cell, guarded=guarded)
         with contained("Showing the live view"):
@@ -78,7 +78,7 @@ class Recorder:
             self._shell.namespace[active.request.output] = profile
         with contained("Showing the profile"):
             self._listener.run_finished(profile, active.request)
-        return Recording(profile, active.marks, self._steps.steps(), stop)
+        return Recording(profile, active.state, self._steps.steps(), stop)
 
     def abandon(self) -> Stop | None:
         """Stop watching, and keep no profile."""
@@ -102,7 +102,7 @@ class Recorder:
         if (active := self._active) is not None:
             with contained("Noting the start of a statement"):
                 self._steps.attach()
-                active.marks.statement_started(filename)
+                active.state.statement_started(filename)
 
     def _sample(self, run: Run) -> None:
         run.sample()

@@ -8,13 +8,13 @@ from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING
 
-from nbmem.diagnose.marks import Marks
 from nbmem.errors import Refusal, contained, take_fault_reports
 from nbmem.guard import MemoryStop
 from nbmem.probes import Probes
 from nbmem.probes.heap import Reserve
+from nbmem.profile.statement_state import StatementState
 from nbmem.records import Cell, Incident
-from nbmem.session.frame_keeper import FrameKeeper
+from nbmem.session.last_traceback import LastTraceback
 from nbmem.session.listener import Listener, Request
 from nbmem.session.recorder import Recorder, Recording
 from nbmem.shell import Shell
@@ -22,7 +22,7 @@ from nbmem.source.masking import has_code_besides, line_of_magic
 from nbmem.source.notebook import Notebook
 
 if TYPE_CHECKING:
-    from nbmem.session.steward import Steward
+    from nbmem.session.memory_commands import MemoryCommands
 
 _FRAMES_NOTE = "The failed frames are released when the next cell starts, unless it only looks (`%debug`, `%tb`)."
 
@@ -32,7 +32,7 @@ class Case:
     """An incident, while its fixes can still be applied."""
 
     incident: Incident
-    marks: Marks
+    state: StatementState
     cells: frozenset[Cell]  # those that had run by then
     closed_because: str = ""
 
@@ -43,9 +43,9 @@ class Session:
         self.probes = Probes()
         self.notebook = Notebook()
         self.recorder = Recorder(shell, self.notebook, self.probes, listener)
-        self.frames = FrameKeeper(shell, lambda error: self.steward.release_frames(error))
+        self.frames = LastTraceback(shell, lambda error: self.commands.release_frames(error))
         self.spill_folder: str | None = None
-        self._steward: Steward | None = None
+        self._commands: MemoryCommands | None = None
         self.incident: Incident | None = None
         self.case: Case | None = None
         self._reserve = Reserve(self.probes.limits)
@@ -56,13 +56,13 @@ class Session:
             self.notebook.add(cell)
 
     @property
-    def steward(self) -> "Steward":
-        if self._steward is None:
-            from nbmem.session.steward import Steward
+    def commands(self) -> "MemoryCommands":
+        if self._commands is None:
+            from nbmem.session.memory_commands import MemoryCommands
 
-            self._steward = Steward(self)
-        self._steward.mover.folder = self.spill_folder
-        return self._steward
+            self._commands = MemoryCommands(self)
+        self._commands.offloader.folder = self.spill_folder
+        return self._commands
 
     def recover(self) -> None:
         """Show why this notebook's previous kernel died, if it did."""
@@ -94,7 +94,7 @@ class Session:
 
     async def profile_part(self, code: str, request: Request) -> BaseException | None:
         """`%memprofile`: give one statement of the running cell a profile of its own."""
-        outer, marks = self.recorder.cell, self.recorder.marks
+        outer, state = self.recorder.cell, self.recorder.state
         if outer and has_code_besides(outer.source, "%memprofile"):
             self.recorder.finish(failed=False)
         if outer and (line := line_of_magic(outer.source, "%memprofile", code)):
@@ -102,18 +102,18 @@ class Session:
             self.notebook.add_excerpt(code, cell)
         else:
             self.notebook.add(cell := Cell(code))
-        self.recorder.start(cell, request, marks=marks)
+        self.recorder.start(cell, request, state=state)
         error = await self.shell.run(code, cell.count) or self.swallowed_stop()
         self.conclude(error)
         if error is None:
-            self.watch_the_rest(outer, "%memprofile", marks)
+            self.watch_the_rest(outer, "%memprofile", state)
         return error
 
-    def watch_the_rest(self, outer: Cell | None, magic: str, marks: Marks | None = None) -> None:
+    def watch_the_rest(self, outer: Cell | None, magic: str, state: StatementState | None = None) -> None:
         """After a magic that made a run of its own, go on watching its cell, if there is more to that."""
         if outer and has_code_besides(outer.source, magic):
             self.notebook.add(outer)
-            self.recorder.start(outer, marks=marks)
+            self.recorder.start(outer, state=state)
 
     def conclude(self, error: BaseException | None) -> Incident | None:
         """End the run. If memory ended it, the incident is returned, and queued for `announce`."""
@@ -127,25 +127,25 @@ class Session:
             if recording.stop or may_be_memory(error):
                 incident = self._diagnose(error, recording)
             if incident is None:
-                self.frames.note_other_error(error, self.steward.measure_frames(error, recording.profile.cell))
+                self.frames.note_other_error(error, self.commands.measure_frames(error, recording.profile.cell))
         return incident
 
     def _diagnose(self, error: BaseException, recording: Recording) -> Incident | None:
         self._reserve.release()
         from nbmem.diagnose.capture import Circumstances, capture
         from nbmem.diagnose.findings import collect_facts
-        from nbmem.repair.diagnosis import explain
+        from nbmem.session.explain import explain
 
-        profile, marks, steps, stop = recording
+        profile, state, steps, stop = recording
         run = Circumstances(
-            profile, marks, steps, self.frames.earlier_error, stop, self.spill_folder, self._reserve.size
+            profile, state, steps, self.frames.earlier_error, stop, self.spill_folder, self._reserve.size
         )
         if (live := capture(error, run, self.shell, self.notebook, self.probes)) is None:
             return None
         self.frames.note_memory_error(error)
         holds_memory = self.frames.releases and any("frame" in row.origins for row in live.evidence.holders)
         self.incident = incident = explain(collect_facts(live), (_FRAMES_NOTE,) if holds_memory else ())
-        self.case = Case(incident, marks, frozenset(self.notebook.cells))
+        self.case = Case(incident, state, frozenset(self.notebook.cells))
         self.queue(partial(self.listener.incident_found, incident))
         return incident
 
@@ -174,15 +174,15 @@ class Session:
 
     def close(self) -> None:
         self.recorder.close()
-        if self._steward is not None:
-            self._steward.mover.close()
+        if self._commands is not None:
+            self._commands.offloader.close()
         self._unhook_traceback()
         self._reserve.release()
         self.probes.close()
 
 
 def may_be_memory(error: BaseException) -> bool:
-    from nbmem.diagnose.recognise import suspect
+    from nbmem.diagnose.errors.parse import suspect
 
     return suspect(error) is not None
 

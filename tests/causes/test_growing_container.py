@@ -118,7 +118,7 @@ def test_a_list_that_a_hook_fills(notebook, hook):
 # Stands in for a card that holds four results: the scan reports the CPU's tensors as being on it.
 FULL_CARD = """
 import torch
-from nbmem.holders.libraries import torch as reader
+from nbmem.holders.adapters import torch as reader
 real_place, reader.place_of = reader.place_of, lambda device: "cuda:0"
 room = [4]
 

@@ -23,7 +23,7 @@ WATCH = """
 REBUILD = """
     from types import SimpleNamespace
     from nbmem.repair.actions.rebuild_loader import apply
-    bench = SimpleNamespace(shell=SimpleNamespace(namespace=globals()))
+    context = SimpleNamespace(shell=SimpleNamespace(namespace=globals()))
     def options(loader):
         return {name: value for name, value in vars(loader).items() if "sampler" not in name and name != "generator"}
     def make(**given):
@@ -84,7 +84,7 @@ def test_finds_the_loader_and_its_call(notebook, before, failing, name, call):
 
 def test_a_rebuilt_loader_equals_a_new_one_and_undo_brings_the_old_one_back(notebook):
     notebook.ok(SETUP, REBUILD, "held = {'train': make(batch_size=16)}\nalias = held['train']")
-    notebook.ok("""undo = apply(bench, "held['train']", {"batch_size": 6})""")
+    notebook.ok("""undo = apply(context, "held['train']", {"batch_size": 6})""")
     assert notebook.value("options(alias) == options(make(batch_size=6))")
     assert notebook.value("epoch(alias) == epoch(make(batch_size=6))")
     notebook.ok("undo()")
@@ -94,7 +94,7 @@ def test_a_rebuilt_loader_equals_a_new_one_and_undo_brings_the_old_one_back(note
 def test_zero_workers_drop_what_needs_them_and_end_persistent_ones(notebook):
     given = "num_workers=1, persistent_workers=True, prefetch_factor=3, timeout=60, multiprocessing_context='fork'"
     notebook.ok(SETUP, REBUILD, f"loader = make({given})\nepoch(loader)\n(worker,) = loader._iterator._workers")
-    notebook.ok("apply(bench, 'loader', {'num_workers': 0})")
+    notebook.ok("apply(context, 'loader', {'num_workers': 0})")
     assert notebook.value("[worker.is_alive(), options(loader) == options(make()), len(epoch(loader))]") == [
         False,
         True,
@@ -104,5 +104,5 @@ def test_zero_workers_drop_what_needs_them_and_end_persistent_ones(notebook):
 
 def test_refuses_a_batch_size_beside_a_custom_batch_sampler(notebook):
     notebook.ok(SETUP, REBUILD, "loader = DataLoader(data, batch_sampler=[[0, 1], [2]])")
-    assert notebook.run("apply(bench, 'loader', {'batch_size': 4})").error.startswith("Refusal: `loader` cannot be")
+    assert notebook.run("apply(context, 'loader', {'batch_size': 4})").error.startswith("Refusal: `loader` cannot be")
     assert notebook.value("epoch(loader)") == [[0, 1], [2]]

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from nbmem.diagnose.recognise import suspect
+from nbmem.diagnose.errors.parse import suspect
 
 TEXTS = json.loads((Path(__file__).parents[1] / "fixtures/error-texts.json").read_text(encoding="utf-8"))
 RESOURCES = {"host OOM": "host", "GPU OOM": "gpu", "shared memory": "shared-memory"}

@@ -23,7 +23,7 @@ def test_the_peak_is_exact_under_memprofile_and_the_users_counter_is_kept_outsid
 
 def test_the_account_agrees_with_the_driver(kernel):
     kernel.ok(CARD, "net = torch.nn.Linear(4096, 4096, bias=False).cuda()")
-    device = kernel.value("__import__('nbmem')._extension.session.steward.account().to_dict()")["devices"][0]
+    device = kernel.value("__import__('nbmem')._extension.session.commands.account().to_dict()")["devices"][0]
     free, total = kernel.value("torch.cuda.mem_get_info()")
     parts = {part["label"]: part["bytes"] for part in device["parts"]}
     assert parts["weights"] == 64 * MIB

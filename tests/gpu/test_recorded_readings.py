@@ -2,7 +2,7 @@
 
 GIB = 2**30
 SPIKE = "gpu.cards[0].allocate({0} * 2**30)\ngpu.cards[0].allocate(-{0} * 2**30)"
-ACCOUNT = "__import__('nbmem')._extension.session.steward.account().to_dict()['devices']"
+ACCOUNT = "__import__('nbmem')._extension.session.commands.account().to_dict()['devices']"
 
 
 def device(notebook):

@@ -26,8 +26,8 @@ def hide_libraries_from_the_collector():
     gc.freeze()
 
 
-def mover():
-    return nbmem._extension.session.steward.mover
+def offloader():
+    return nbmem._extension.session.commands.offloader
 
 
 def place(value):
@@ -48,7 +48,7 @@ def anonymous_mib():
 
 def spill_files():
     links = [f"/proc/self/fd/{name}" for name in os.listdir("/proc/self/fd")]
-    folder = str(mover().folder or os.environ["XDG_CACHE_HOME"])
+    folder = str(offloader().folder or os.environ["XDG_CACHE_HOME"])
     return [link for link in links if os.path.exists(link) and os.readlink(link).startswith(folder)]
 
 
@@ -77,7 +77,7 @@ def round_trip(seed, device="cpu"):
     namespace = get_ipython().user_ns
     namespace["web"], namespace["outside"] = _web(seed, device)
     twin = _web(seed, device)
-    for move, wanted in ((mover().offload, {"cpu": "disk"}.get(device, "host")), (mover().restore, device)):
+    for move, wanted in ((offloader().offload, {"cpu": "disk"}.get(device, "host")), (offloader().restore, device)):
         said = move(["web"])
         assert "stayed behind" not in said, said
         _compare(namespace["web"], namespace["outside"], twin, "host" if wanted == "cpu" else wanted)

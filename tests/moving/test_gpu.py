@@ -26,14 +26,15 @@ def test_an_interrupt_puts_a_half_moved_model_back(notebook):
     reply = notebook.run(
         """
         from unittest import mock
-        from nbmem.repair.moving import Mover, transfer
+        from nbmem.offload import transfer
+        from nbmem.offload.commands import Offloader
         model, optimizer = make_trained("cuda")
         session = __import__("nbmem")._extension.session
         def interrupt(task, done, total):
             if 2 * done > total:
                 raise KeyboardInterrupt
         with mock.patch.object(transfer, "LONG_MOVE", 1):
-            Mover(session.shell, session.probes, interrupt).offload(["model"])
+            Offloader(session.shell, session.probes, interrupt).offload(["model"])
         """
     )
     assert reply.error.startswith("KeyboardInterrupt")

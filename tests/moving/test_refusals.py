@@ -72,7 +72,9 @@ def test_room_is_checked_before_anything_moves(notebook):
     assert "to spare, and this needs 64 MiB" in notebook.run("%nbmem restore x").error
     notebook.limit(None)
     notebook.ok("from unittest import mock; y = np.ones(MIB)")
-    error = notebook.run("with mock.patch('shutil.disk_usage', lambda _: mock.Mock(free=MIB)): mover().offload(['y'])")
+    error = notebook.run(
+        "with mock.patch('shutil.disk_usage', lambda _: mock.Mock(free=MIB)): offloader().offload(['y'])"
+    )
     assert "to spare, and this needs 8.0 MiB" in error.error
     assert notebook.value("[place(x), place(y)]") == ["disk", "host"]
 
@@ -90,14 +92,15 @@ def test_an_interrupt_leaves_everything_usable_and_restorable(notebook):
         """
         import signal
         from unittest import mock
-        from nbmem.repair.moving import Mover, transfer
+        from nbmem.offload import transfer
+        from nbmem.offload.commands import Offloader
         parts = [torch.full((MIB,), float(index)) for index in range(4)]
         views, session, seen = [part[:2] for part in parts], __import__("nbmem")._extension.session, []
         def interrupt(task, done, total):
             seen.append(done // MIB)
             if 2 * done > total:
                 signal.raise_signal(signal.SIGINT)
-        own = Mover(session.shell, session.probes, interrupt)
+        own = Offloader(session.shell, session.probes, interrupt)
         with mock.patch.multiple(transfer, LONG_MOVE=MIB, FILE_SIZE=MIB):
             own.offload(["parts"])
         """

@@ -16,11 +16,11 @@ def test_a_trained_model_and_its_optimizer_come_back_without_overwriting(noteboo
     notebook.fail("train(3)")
     text = notebook.ok("adam = 'mine'").text
     assert "`net` and `adam`" in text and "to disk" in text and "%nbmem restore net" in text
-    assert notebook.value("sorted(mover().moved())") == ["adam", "net"]
+    assert notebook.value("sorted(offloader().moved())") == ["adam", "net"]
 
     assert "`adam_2`" in notebook.ok("%nbmem restore net").text
     assert notebook.value("[adam, net[0].weight.sum().item() == checks[0]]") == ["mine", True]
-    assert notebook.value("[places(net, adam_2), sorted(mover().moved())]") == [["host"], []]
+    assert notebook.value("[places(net, adam_2), sorted(offloader().moved())]") == [["host"], []]
     notebook.ok("step(net, adam_2);")
     assert notebook.value("int(adam_2.state[net[0].weight]['step'])") == 4
 
@@ -31,7 +31,7 @@ def test_a_variables_model_stays_put_and_its_optimizer_goes_when_it_does(noteboo
     assert "held `adam`," in notebook.ok("pass").text
     assert notebook.value("places(models['best'])") == ["host"]
     notebook.ok("del models; __import__('gc').collect();")
-    assert notebook.value("[sorted(mover().moved()), spill_files()]") == [[], []]
+    assert notebook.value("[sorted(offloader().moved()), spill_files()]") == [[], []]
 
 
 def test_untrained_and_half_built_models_are_not_kept(notebook):
@@ -64,11 +64,11 @@ def test_failures_in_a_row_do_not_pile_up_or_push_out_the_best_trained(notebook)
             try:
                 train(steps)
             except MemoryError as error:
-                mover().rescue(error)
+                offloader().rescue(error)
         """,
     )
-    assert notebook.value("[len(mover().moved()), len(spill_files())]") == [6, 3]
+    assert notebook.value("[len(offloader().moved()), len(spill_files())]") == [6, 3]
     notebook.ok("%nbmem restore net")
     assert notebook.value("net[0].weight.sum().item() == checks[0]")
-    notebook.ok("mover().delete(sorted(mover().moved()));")
+    notebook.ok("offloader().delete(sorted(offloader().moved()));")
     assert notebook.value("spill_files()") == []

@@ -14,12 +14,12 @@ def test_a_tensor_takes_along_every_view_and_its_memory_comes_back(notebook):
     assert "64 MiB to disk. Freed 6" in notebook.ok("%nbmem offload data['a']").text
     assert notebook.value("before - anonymous_mib()") >= 60
     assert notebook.value("[place(x) for x in (same, rows[0], same._base, _, data['b'])]") == ["disk"] * 4 + ["host"]
-    assert notebook.value("sorted(mover().moved())") == ["data['a']"]
+    assert notebook.value("sorted(offloader().moved())") == ["data['a']"]
 
     notebook.ok("rows[0][0, 0] = -1")
     assert "64 MiB to memory" in notebook.ok("%nbmem restore same").text
     assert notebook.value("[same is data['a'], int(same[4, 0]), place(rows[0])]") == [True, -1, "host"]
-    assert notebook.value("[sorted(mover().moved()), spill_files()]") == [[], []]
+    assert notebook.value("[sorted(offloader().moved()), spill_files()]") == [[], []]
 
 
 @pytest.mark.parametrize("name", ["model", "optimizer"])
@@ -69,7 +69,7 @@ def test_many_small_objects_share_one_file_that_is_private_and_nameless(notebook
     stats = "[[one.st_mode & 0o77, one.st_nlink] for one in map(__import__('os').stat, spill_files())]"
     assert notebook.value(stats) == [[0, 0]]
     notebook.ok("del items")
-    assert notebook.value("[spill_files(), sorted(mover().moved())]") == [[], []]
+    assert notebook.value("[spill_files(), sorted(offloader().moved())]") == [[], []]
 
 
 def test_objects_outlive_an_unload_and_can_be_restored_after_a_reload(notebook):
@@ -81,6 +81,6 @@ def test_objects_outlive_an_unload_and_can_be_restored_after_a_reload(notebook):
 def test_delete_drops_hidden_references_and_says_what_came_back(notebook):
     notebook.ok("big = np.ones(8 * MIB)\nbig", "def use(values): raise KeyError", "small = alias = np.ones(9)")
     assert notebook.run("use(big)").error
-    assert notebook.value("mover().delete(['big'])").startswith("Deleted `big`. Freed 6")
-    assert notebook.value("mover().delete(['small'])").endswith("The same data is still in `alias`.")
+    assert notebook.value("offloader().delete(['big'])").startswith("Deleted `big`. Freed 6")
+    assert notebook.value("offloader().delete(['small'])").endswith("The same data is still in `alias`.")
     assert notebook.value("['big' in globals(), len(Out)]") == [False, 0]

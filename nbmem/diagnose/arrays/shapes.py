@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import zip_longest
 
-from nbmem.diagnose.recognise import itemsize
+from nbmem.diagnose.errors.parse import itemsize
 from nbmem.records import Value
 from nbmem.source.editing import keyword
 from nbmem.source.names import last_name, root_name

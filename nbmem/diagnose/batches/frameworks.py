@@ -14,9 +14,9 @@ from nbmem.diagnose.batches.rows import leading_size, whole_number
 from nbmem.diagnose.batches.settings import Option, find_option
 from nbmem.diagnose.batches.tracing import code_in_reach
 from nbmem.diagnose.capture import Live
-from nbmem.diagnose.running.nearby import nearby
 from nbmem.diagnose.workers.loaders import Loader, loaders_in_reach
 from nbmem.holders.catalog import describe
+from nbmem.holders.children import nearby
 from nbmem.holders.passive import MISSING, attribute, instance_dict, is_a
 from nbmem.source.makers import Maker, makers, makers_of
 from nbmem.source.names import calls, last_name

@@ -10,8 +10,8 @@ from typing import Any
 
 from nbmem.diagnose.batches.ledger import Ledger
 from nbmem.diagnose.capture import Live
-from nbmem.diagnose.snapshot import Snapshot
 from nbmem.holders.passive import class_module, class_name, instance_dict, is_a
+from nbmem.profile.snapshot import Snapshot
 
 _CONTAINERS = (list, deque, set, dict, OrderedDict, defaultdict, Counter)
 _GENERATORS = ("Random", "RandomState", "Generator")

@@ -13,7 +13,7 @@ from functools import partial
 from typing import Any, Literal, NamedTuple
 
 from nbmem.diagnose.batches.flow import Operand, Operation
-from nbmem.holders.libraries.torch import place_of
+from nbmem.holders.adapters.torch import place_of
 from nbmem.units import MIB
 
 Trait = Literal[

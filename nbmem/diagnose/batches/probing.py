@@ -12,7 +12,7 @@ from nbmem.diagnose.batches.isolation import isolated
 from nbmem.diagnose.batches.ledger import Abandoned, Ledger, Limits, Trait
 from nbmem.diagnose.capture import Live
 from nbmem.diagnose.models.forward_pass import submodules
-from nbmem.diagnose.running.nearby import nearby
+from nbmem.holders.children import nearby
 from nbmem.holders.passive import is_a
 from nbmem.units import MIB
 

@@ -18,8 +18,8 @@ from nbmem.diagnose.capture import Live
 from nbmem.diagnose.evidence import Evidence
 from nbmem.diagnose.models.budget import optimized, state_size
 from nbmem.diagnose.running.accumulators import find_accumulators
-from nbmem.diagnose.running.nearby import nearby
 from nbmem.holders.catalog import describe
+from nbmem.holders.children import nearby
 from nbmem.holders.passive import instance_dict, is_a
 from nbmem.records import Holder
 from nbmem.source.changes import fresh_names, touches

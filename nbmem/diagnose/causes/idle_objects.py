@@ -13,10 +13,11 @@ from dataclasses import dataclass
 
 from nbmem.diagnose.capture import Live
 from nbmem.diagnose.evidence import Evidence
+from nbmem.diagnose.idleness import Group, idle_groups
 from nbmem.diagnose.in_the_way import fewest, gap, weigh
-from nbmem.diagnose.movable import Destinations, Survey
-from nbmem.diagnose.movable.idleness import Group, idle_groups
 from nbmem.errors import Refusal
+from nbmem.offload.destinations import Destinations
+from nbmem.offload.find import BlockSearch
 from nbmem.records import Action, Advice, Finding, Fix
 from nbmem.units import format_bytes, listed
 
@@ -85,17 +86,17 @@ def judge(evidence: Evidence) -> Finding | None:
 
 def _movable_bytes(names: tuple[str, ...], live: Live, deadline: float) -> int:
     evidence = live.evidence
-    survey = Survey(live.shell, deadline - time.thread_time()).add_names(names)
-    selection = survey.select(lambda block: block.place == evidence.place, estimate=True)
+    search = BlockSearch(live.shell, deadline - time.thread_time()).add_names(names)
+    selection = search.select(lambda block: block.place == evidence.place, estimate=True)
     if evidence.place != "host":
         # The holders leave out small tensors, and the cell would fail on any that had left its device.
         needed = [
             name for name, value in evidence.variables.items() if name in evidence.uses and value.kind in _ON_DEVICE
         ]
-        in_use = Survey(live.shell, deadline - time.thread_time()).add_names(needed).blocks
+        in_use = BlockSearch(live.shell, deadline - time.thread_time()).add_names(needed).blocks
         if {block.address for block in in_use} & {block.address for block in selection.blocks}:
             return 0
-    return 0 if evidence.uses.intersection(survey.companions) else selection.size
+    return 0 if evidence.uses.intersection(search.companions) else selection.size
 
 
 def _summary(groups: list[Group], evidence: Evidence) -> str:

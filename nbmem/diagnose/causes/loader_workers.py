@@ -12,8 +12,8 @@ worker. That is told from the names in the dataset's code, so draws inside a com
 
 from collections.abc import Sequence
 
-from nbmem.diagnose.backing import is_sending
 from nbmem.diagnose.capture import Live
+from nbmem.diagnose.errors.confirm import is_sending
 from nbmem.diagnose.evidence import Evidence
 from nbmem.diagnose.rewrites.fewer_workers import fewest_workers, lighter_loader
 from nbmem.diagnose.rewrites.smaller_pool import smaller_pool

@@ -16,11 +16,11 @@ from dataclasses import dataclass
 from nbmem.diagnose.capture import Live
 from nbmem.diagnose.evidence import Evidence
 from nbmem.diagnose.in_the_way import weigh
-from nbmem.diagnose.marks import OPEN_FIGURES
 from nbmem.diagnose.rewrites.closed_figures import Opening, close_each, find_openings
 from nbmem.holders.graph import Root
 from nbmem.holders.passive import instance_dict, is_a, library_class
 from nbmem.holders.scanning import scan
+from nbmem.profile.statement_state import OPEN_FIGURES
 from nbmem.records import Action, Advice, Finding, Fix, Strength
 from nbmem.source.editing import UnsafeEdit
 from nbmem.units import format_bytes, plural

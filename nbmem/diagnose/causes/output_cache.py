@@ -9,8 +9,8 @@ gone, so the effect is `discards-data`. A `;` at the end of a cell keeps its val
 """
 
 from nbmem.diagnose.evidence import Evidence
+from nbmem.diagnose.idleness import is_used
 from nbmem.diagnose.in_the_way import fewest, gap, weigh
-from nbmem.diagnose.movable.idleness import is_used
 from nbmem.records import Action, Finding, Fix
 from nbmem.source.parsing import parse
 from nbmem.units import MIB, format_bytes, listed

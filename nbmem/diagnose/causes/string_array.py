@@ -19,8 +19,8 @@ from typing import Any
 from nbmem.diagnose.arrays.feeds import failing_feed
 from nbmem.diagnose.arrays.sequences import as_sequence, items_behind
 from nbmem.diagnose.capture import Live
+from nbmem.diagnose.errors.parse import itemsize
 from nbmem.diagnose.evidence import Evidence
-from nbmem.diagnose.recognise import itemsize
 from nbmem.diagnose.request import blame, is_last_straw, is_request, is_unstated
 from nbmem.diagnose.running.lineage import Step, failing_steps, label
 from nbmem.holders.passive import is_a

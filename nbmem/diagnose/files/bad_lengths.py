@@ -6,8 +6,8 @@ import time
 from dataclasses import dataclass
 from typing import Any
 
-from nbmem.diagnose.backing import SIZED_CALL
 from nbmem.diagnose.capture import Live
+from nbmem.diagnose.errors.confirm import SIZED_CALL
 from nbmem.diagnose.evidence import Evidence, Frame
 from nbmem.diagnose.files.formats import NpyHeader, npy_header, sniff
 from nbmem.diagnose.files.in_reach import File, dataset_values, files_in_reach

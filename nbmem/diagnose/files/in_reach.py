@@ -15,9 +15,9 @@ from typing import Any, BinaryIO
 
 from nbmem.diagnose.capture import Live
 from nbmem.diagnose.evidence import Frame
-from nbmem.diagnose.running.nearby import nearby
 from nbmem.diagnose.workers.loaders import live_loaders
 from nbmem.holders.catalog import describe
+from nbmem.holders.children import nearby
 from nbmem.holders.passive import is_a
 
 _MOST_FILES = 1024

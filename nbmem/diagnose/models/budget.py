@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from nbmem.diagnose.capture import Live
+from nbmem.diagnose.errors.parse import itemsize
 from nbmem.diagnose.models.forward_pass import MODULE, submodules
-from nbmem.diagnose.recognise import itemsize
-from nbmem.diagnose.running.nearby import nearby
 from nbmem.holders.catalog import describe
+from nbmem.holders.children import nearby
 from nbmem.holders.passive import class_name, instance_dict, is_a
 from nbmem.records import Value
 

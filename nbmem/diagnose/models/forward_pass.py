@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from nbmem.diagnose.capture import Live
-from nbmem.diagnose.recognise import itemsize
+from nbmem.diagnose.errors.parse import itemsize
 from nbmem.diagnose.running.scopes import RunningScope, outside_the_model, running_scopes
 from nbmem.holders.catalog import describe
 from nbmem.holders.passive import MISSING, attribute, class_name, instance_dict, is_a

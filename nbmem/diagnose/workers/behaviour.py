@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from types import CodeType, FunctionType
 from typing import Any
 
-from nbmem.diagnose.running.nearby import nearby
+from nbmem.holders.children import nearby
 from nbmem.holders.passive import ancestors, class_module, class_name, instance_dict, is_a, namespace
 
 _DRAWS = re.compile(

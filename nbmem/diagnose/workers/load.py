@@ -4,12 +4,12 @@ import ast
 from dataclasses import dataclass
 from typing import Any
 
-from nbmem.diagnose.backing import is_sending
 from nbmem.diagnose.capture import Live
-from nbmem.diagnose.running.nearby import nearby
+from nbmem.diagnose.errors.confirm import is_sending
 from nbmem.diagnose.workers.behaviour import draws_random_numbers, names_used
 from nbmem.diagnose.workers.loaders import LiveLoader, Loader, live_loaders
 from nbmem.holders.catalog import describe
+from nbmem.holders.children import nearby
 from nbmem.holders.graph import Root
 from nbmem.holders.inventory import leaves
 from nbmem.holders.passive import class_module, is_a

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from nbmem.diagnose.capture import Live
 from nbmem.diagnose.evidence import Evidence, Frame
-from nbmem.diagnose.running.nearby import nearby
+from nbmem.holders.children import nearby
 from nbmem.holders.passive import MISSING, attribute, class_name, instance_dict, is_a, library_class
 from nbmem.records import Cell
 from nbmem.source.editing import keyword

@@ -1,4 +1,4 @@
-"""One module for each kind of `Action`, with `apply(bench, **arguments) -> Undo | None`.
+"""One module for each kind of `Action`, with `apply(context, **arguments) -> Undo | None`.
 
 An action that cannot be carried out raises `Refusal` and leaves everything as it was.
 """
@@ -6,9 +6,9 @@ An action that cannot be carried out raises `Refusal` and leaves everything as i
 import importlib
 
 from nbmem.records import Action
-from nbmem.repair.workbench import Undo, Workbench
+from nbmem.repair.context import ActionContext, Undo
 
 
-def carry_out(action: Action, bench: Workbench) -> Undo | None:
-    undo: Undo | None = importlib.import_module(f"{__name__}.{action.kind}").apply(bench, **action.arguments)
+def carry_out(action: Action, context: ActionContext) -> Undo | None:
+    undo: Undo | None = importlib.import_module(f"{__name__}.{action.kind}").apply(context, **action.arguments)
     return undo

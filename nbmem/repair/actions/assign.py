@@ -2,16 +2,16 @@
 
 from nbmem.errors import Refusal
 from nbmem.holders.passive import MISSING, resolve
-from nbmem.repair.workbench import Undo, Workbench, is_light
+from nbmem.repair.context import ActionContext, Undo, is_light
 
 
-def apply(bench: Workbench, target: str, value: str) -> Undo:
-    namespace = bench.shell.namespace
+def apply(context: ActionContext, target: str, value: str) -> Undo:
+    namespace = context.shell.namespace
     if (old := resolve(target, namespace)) is MISSING:
         raise Refusal(f"`{target}` is gone since the failure; run the cell again.")
     kept = [old] if is_light(old) else []
     del old
-    bench.run(f"{target} = {value}")
+    context.run(f"{target} = {value}")
 
     def undo() -> str | None:
         if not kept:

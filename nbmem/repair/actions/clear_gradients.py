@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 
 from nbmem.holders.passive import is_a
-from nbmem.repair.workbench import Workbench
+from nbmem.repair.context import ActionContext
 
 
-def apply(bench: Workbench, names: Sequence[str]) -> None:
+def apply(context: ActionContext, names: Sequence[str]) -> None:
     for name in names:
-        if is_a(trained := bench.shell.namespace.get(name), "torch.nn.Module", "torch.optim.Optimizer"):
+        if is_a(trained := context.shell.namespace.get(name), "torch.nn.Module", "torch.optim.Optimizer"):
             trained.zero_grad(set_to_none=True)  # type: ignore[union-attr]

@@ -2,12 +2,12 @@
 
 import sys
 
-from nbmem.holders.libraries.matplotlib import open_figures
-from nbmem.repair.workbench import Undo, Workbench
+from nbmem.holders.adapters.matplotlib import open_figures
+from nbmem.repair.context import ActionContext, Undo
 
 
-def apply(bench: Workbench, earlier_too: bool) -> Undo | None:
+def apply(context: ActionContext, earlier_too: bool) -> Undo | None:
     for name, figure in open_figures():
-        if earlier_too or name not in bench.marks.figures:
+        if earlier_too or name not in context.state.figures:
             sys.modules["matplotlib.pyplot"].close(figure)
     return (lambda: "Closed figures cannot be opened again.") if earlier_too else None

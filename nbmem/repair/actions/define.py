@@ -4,16 +4,16 @@ import inspect
 from types import FunctionType
 
 from nbmem.records import Cell
-from nbmem.repair.workbench import Undo, Workbench
+from nbmem.repair.context import ActionContext, Undo
 
 _METHODS = (FunctionType, staticmethod, classmethod, property)
 _FUNCTION_PARTS = ("__code__", "__defaults__", "__kwdefaults__")
 
 
-def apply(bench: Workbench, code: str, cell: Cell, name: str, keep_defaults: bool = False) -> Undo:
-    namespace = bench.shell.namespace
+def apply(context: ActionContext, code: str, cell: Cell, name: str, keep_defaults: bool = False) -> Undo:
+    namespace = context.shell.namespace
     old = namespace.get(name)
-    bench.run(code, cell)
+    context.run(code, cell)
     new = namespace[name]
     if keep_defaults:
         _copy_defaults(old, new)

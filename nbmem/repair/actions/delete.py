@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 
-from nbmem.repair.workbench import Undo, Workbench
+from nbmem.repair.context import ActionContext, Undo
 from nbmem.units import listed
 
 
-def apply(bench: Workbench, names: Sequence[str]) -> Undo:
-    present = {*bench.shell.variables(), *bench.shell.outputs()}
+def apply(context: ActionContext, names: Sequence[str]) -> Undo:
+    present = {*context.shell.variables(), *context.shell.outputs()}
     if remaining := [name for name in names if name in present]:
-        bench.tell([bench.mover.delete(remaining)])
+        context.tell([context.offloader.delete(remaining)])
     return lambda: f"Deleting {listed(names)} cannot be taken back."

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 
 from nbmem.holders.passive import is_a
-from nbmem.repair.workbench import Workbench
+from nbmem.repair.context import ActionContext
 
 
-def apply(bench: Workbench, names: Sequence[str]) -> None:
-    namespace = bench.shell.namespace
+def apply(context: ActionContext, names: Sequence[str]) -> None:
+    namespace = context.shell.namespace
     for name in names:
         if is_a(namespace.get(name), "torch.Tensor"):
             namespace[name] = namespace[name].detach()

@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 
 from nbmem.probes.heap import collect_garbage
-from nbmem.repair.workbench import Undo, Workbench
+from nbmem.repair.context import ActionContext, Undo
 from nbmem.units import listed
 
 
-def apply(bench: Workbench, names: Sequence[str]) -> Undo:
+def apply(context: ActionContext, names: Sequence[str]) -> Undo:
     for name in names:
-        bench.shell.drop_output(name)
+        context.shell.drop_output(name)
     collect_garbage(empty_device_cache=True)
     return lambda: f"Dropping {listed(names)} cannot be taken back."

@@ -1,8 +1,8 @@
 """Hand torch's unused device memory back to the driver."""
 
 from nbmem.probes.heap import collect_garbage
-from nbmem.repair.workbench import Workbench
+from nbmem.repair.context import ActionContext
 
 
-def apply(bench: Workbench) -> None:
+def apply(context: ActionContext) -> None:
     collect_garbage(empty_device_cache=True)

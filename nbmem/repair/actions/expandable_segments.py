@@ -5,10 +5,10 @@ import sys
 from nbmem.errors import Refusal
 from nbmem.probes.heap import collect_garbage
 from nbmem.probes.torch_settings import allocator_settings
-from nbmem.repair.workbench import Undo, Workbench
+from nbmem.repair.context import ActionContext, Undo
 
 
-def apply(bench: Workbench) -> Undo:
+def apply(context: ActionContext) -> Undo:
     # Each call resets the options that it leaves out, so the present ones are passed again.
     before = {"expandable_segments": "False", **allocator_settings()}
     collect_garbage(empty_device_cache=True)

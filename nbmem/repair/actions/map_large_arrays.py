@@ -8,12 +8,12 @@ import ctypes
 from contextlib import suppress
 
 from nbmem.probes.heap import LARGEST_ON_HEAP
-from nbmem.repair.workbench import Undo, Workbench
+from nbmem.repair.context import ActionContext, Undo
 
 _M_MMAP_THRESHOLD = -3
 
 
-def apply(bench: Workbench, least: int) -> Undo:
+def apply(context: ActionContext, least: int) -> Undo:
     _set_threshold(least)
     return lambda: _set_threshold(LARGEST_ON_HEAP)  # where glibc's own, moving threshold ends up
 

@@ -2,17 +2,17 @@
 
 from collections.abc import Sequence
 
-from nbmem.repair.workbench import Undo, Workbench
+from nbmem.repair.context import ActionContext, Undo
 from nbmem.units import listed
 
 
-def apply(bench: Workbench, names: Sequence[str], place: str) -> Undo:
-    mover = bench.mover
-    bench.tell([mover.offload(names, place)])
+def apply(context: ActionContext, names: Sequence[str], place: str) -> Undo:
+    offloader = context.offloader
+    context.tell([offloader.offload(names, place)])
 
     def undo() -> str | None:
-        if still_away := [name for name in names if name in mover.moved()]:
-            return mover.restore(still_away)
+        if still_away := [name for name in names if name in offloader.moved()]:
+            return offloader.restore(still_away)
         return f"There was nothing left of {listed(names)} to move back."
 
     return undo

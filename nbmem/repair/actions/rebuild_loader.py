@@ -7,7 +7,7 @@ from typing import Any
 from nbmem.diagnose.workers.loaders import LOADER
 from nbmem.errors import Refusal
 from nbmem.holders.passive import is_a, library_class, resolve
-from nbmem.repair.workbench import Undo, Workbench
+from nbmem.repair.context import ActionContext, Undo
 
 _KEPT = (
     "num_workers", "collate_fn", "pin_memory", "timeout", "worker_init_fn", "multiprocessing_context", "generator",
@@ -17,8 +17,8 @@ _WITHOUT_WORKERS = {"prefetch_factor": None, "persistent_workers": False, "multi
 _BATCHING = ("batch_size", "drop_last", "batch_sampler")
 
 
-def apply(bench: Workbench, target: str, changes: Mapping[str, object]) -> Undo:
-    if not is_a(loader := resolve(target, bench.shell.namespace), LOADER):
+def apply(context: ActionContext, target: str, changes: Mapping[str, object]) -> Undo:
+    if not is_a(loader := resolve(target, context.shell.namespace), LOADER):
         raise Refusal(f"`{target}` is no longer a DataLoader; run the cell again.")
     try:
         # torch checks the options and derives the rest, as it will under Run All.

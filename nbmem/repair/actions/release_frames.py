@@ -1,12 +1,12 @@
 """Release the frames of an earlier error. Once another has taken its place, they only wait to be collected."""
 
+from nbmem.offload.release import release_frames
 from nbmem.probes.heap import collect_garbage
-from nbmem.repair.release import release_frames
-from nbmem.repair.workbench import Workbench
+from nbmem.repair.context import ActionContext
 
 
-def apply(bench: Workbench) -> None:
-    if (error := bench.shell.last_error()) is not None:
-        bench.tell(bench.mover.rescue(error))
-        release_frames(error, bench.shell)
+def apply(context: ActionContext) -> None:
+    if (error := context.shell.last_error()) is not None:
+        context.tell(context.offloader.rescue(error))
+        release_frames(error, context.shell)
     collect_garbage(empty_device_cache=True)

@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 
-from nbmem.diagnose.running.nearby import nearby
+from nbmem.holders.children import nearby
 from nbmem.holders.passive import instance_dict, is_a
-from nbmem.repair.workbench import Workbench
+from nbmem.repair.context import ActionContext
 
 
-def apply(bench: Workbench, names: Sequence[str]) -> None:
-    namespace = bench.shell.namespace
+def apply(context: ActionContext, names: Sequence[str]) -> None:
+    namespace = context.shell.namespace
     for _, value in nearby(((name, namespace.get(name)) for name in names), depth=2):
         if is_a(value, "torch.amp.GradScaler", "torch.cuda.amp.GradScaler"):
             instance_dict(value).get("_per_optimizer_states", {}).clear()

@@ -1,7 +1,7 @@
 """Put the generators of `random`, numpy and torch's CPU back as the failed statement found them."""
 
-from nbmem.repair.workbench import Workbench
+from nbmem.repair.context import ActionContext
 
 
-def apply(bench: Workbench) -> None:
-    bench.marks.restore_random_states()
+def apply(context: ActionContext) -> None:
+    context.state.restore_random_states()

@@ -5,14 +5,14 @@ from typing import Any
 
 from nbmem.errors import Refusal
 from nbmem.holders.passive import is_a, resolve
-from nbmem.repair.workbench import Undo, Workbench
+from nbmem.repair.context import ActionContext, Undo
 
 _TRAINER = "transformers.trainer.Trainer"
 
 
-def apply(bench: Workbench, target: str, option: str, value: object) -> Undo:
+def apply(context: ActionContext, target: str, option: str, value: object) -> Undo:
     """The target may also be the arguments alone, where the failed statement makes its own trainer."""
-    owner = resolve(target, bench.shell.namespace)
+    owner = resolve(target, context.shell.namespace)
     if not is_a(owner, _TRAINER, "transformers.training_args.TrainingArguments"):
         raise Refusal(f"`{target}` is no longer a Trainer; run the cell again.")
     before, reference = _set(owner, option, value), weakref.ref(owner)

@@ -3,15 +3,15 @@
 from collections.abc import Sequence
 
 from nbmem.records import Cell
-from nbmem.repair.workbench import Undo, Workbench, is_light
+from nbmem.repair.context import ActionContext, Undo, is_light
 from nbmem.units import listed
 
 
-def apply(bench: Workbench, code: str, cell: Cell | None = None, binds: Sequence[str] = ()) -> Undo:
-    namespace = bench.shell.namespace
+def apply(context: ActionContext, code: str, cell: Cell | None = None, binds: Sequence[str] = ()) -> Undo:
+    namespace = context.shell.namespace
     kept = {name: namespace[name] for name in binds if name in namespace and is_light(namespace[name])}
     dropped = [name for name in binds if name in namespace and name not in kept]
-    bench.run(code, cell)
+    context.run(code, cell)
 
     def undo() -> str | None:
         namespace.update(kept)

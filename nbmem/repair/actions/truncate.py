@@ -6,11 +6,11 @@ from typing import Any
 
 from nbmem.errors import Refusal
 from nbmem.holders.passive import resolve
-from nbmem.repair.workbench import Undo, Workbench, is_light
+from nbmem.repair.context import ActionContext, Undo, is_light
 
 
-def apply(bench: Workbench, target: str, length: int) -> Undo:
-    container = resolve(target, bench.shell.namespace)
+def apply(context: ActionContext, target: str, length: int) -> Undo:
+    container = resolve(target, context.shell.namespace)
     if not isinstance(container, list | deque | dict | set) or len(container) < length:
         raise Refusal(f"`{target}` has changed since the failure; run the cell again.")
     added: list[Any] = list(islice(container.items() if isinstance(container, dict) else container, length, None))
@@ -18,7 +18,7 @@ def apply(bench: Workbench, target: str, length: int) -> Undo:
     _cut(container, length)
 
     def undo() -> str | None:
-        present = resolve(target, bench.shell.namespace)
+        present = resolve(target, context.shell.namespace)
         if not kept or not isinstance(present, list | deque | dict | set):
             return f"What the failed run had added to `{target}` was too large to keep."
         _cut(present, length)

@@ -1,0 +1,1 @@
+"""Whether an error is about memory, and what its text says."""

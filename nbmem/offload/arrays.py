@@ -1,0 +1,140 @@
+"""Whether every reference to a numpy array is known, and can be pointed at a copy.
+
+An array's buffer cannot be swapped in place. The proof that no reference was missed is its reference count.
+"""
+
+import sys
+import time
+import weakref
+from collections import Counter, deque
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from typing import Any
+
+from nbmem.holders.passive import class_module, class_name, instance_dict, is_a
+from nbmem.offload.allocations import ArrayBlock, Slot, base_of, owner_of
+from nbmem.offload.heap_search import held_instances
+from nbmem.offload.tensors import storage_of
+from nbmem.tracebacks import is_users_file
+
+# Other libraries may keep an array's address beside the array, as numpy's own `as_strided` does.
+_PLAIN_PACKAGES = ("__main__", "types", "argparse", "scipy.sparse", "sklearn", "torch.utils.data")
+_CONTAINERS = (dict, list, tuple, deque)
+_LONGEST_CONTAINER = 200_000
+_MOST_CONTAINERS = 200_000
+
+
+def vet_arrays(blocks: Sequence[ArrayBlock], stores: Sequence[dict[str, Any]], deadline: float) -> None:
+    """Add the views and references that lie beneath `stores` to each block, and note what stands in its way."""
+    for block in blocks:
+        block.obstruct(_obstacle(block))
+    if not (blocks := [block for block in blocks if not block.obstacle]):
+        return
+    search = _Search(blocks, stores)
+    while not all(map(_is_accounted_for, blocks)) and search.go_deeper(deadline):
+        pass
+    unknown = [block for block in blocks if not _is_accounted_for(block)]
+    tensors = _tensor_addresses(stores, deadline) if unknown else []
+    for block in unknown:
+        if any(address in range(block.address, block.address + block.size) for address in tensors):
+            block.obstruct("shares its memory with a torch tensor, which could not follow it")
+        block.obstruct("has a reference that cannot be rebound, in a closure, a traceback or a library's object")
+    for block in blocks:
+        block.obstruct(_obstacle(block))
+
+
+def _obstacle(block: ArrayBlock) -> str:
+    for array in block.arrays.values():
+        if type(array) is not sys.modules["numpy"].ndarray:
+            return f"is, or has a view that is, a `{class_name(type(array))}`, which cannot be rebuilt"
+        if array.dtype.hasobject:
+            return "holds Python objects, which cannot go to a file"
+        if weakref.getweakrefcount(array):
+            return "has a weak reference, which could not follow it"
+    if is_a(block.owner.base, "torch.Tensor"):
+        return "shares its memory with a torch tensor, which could not follow it"
+    if not (block.owner.flags.owndata or block.record or _alone_in_bytes(block.owner)):
+        return "lies in memory that another object owns"
+    return ""
+
+
+def _alone_in_bytes(array: Any) -> bool:
+    """An unpickled array keeps its data in the `bytes` that it was read from."""
+    return type(array.base) is bytes and array.flags.forc and _other_references([array.base]) == [1]
+
+
+def _other_references(values: Iterable[object]) -> list[int]:
+    """How many references each value has, besides the one from the collection that is passed."""
+    own = next(map(sys.getrefcount, [object()]))
+    return [count - own for count in map(sys.getrefcount, values)]
+
+
+def _is_accounted_for(block: ArrayBlock) -> bool:
+    known = Counter(slot.array_id for slot in block.slots)
+    known.update(map(id, map(base_of, block.arrays.values())))
+    return _other_references(block.arrays.values()) == [known[key] for key in block.arrays]
+
+
+def _tensor_addresses(stores: Sequence[object], deadline: float) -> list[int]:
+    tensors = held_instances(["torch.Tensor"], stores, deadline) if "torch" in sys.modules else None
+    storages = (storage for storage in map(storage_of, tensors or ()) if storage is not None)
+    return [storage.data_ptr() for storage in storages if not storage.resizable()]
+
+
+class _Search:
+    """Goes through containers and plain objects, one level at a time, since most references are near the top."""
+
+    def __init__(self, blocks: Sequence[ArrayBlock], stores: Sequence[dict[str, Any]]) -> None:
+        self._blocks = {id(block.owner): block for block in blocks}
+        self._level: list[Any] = list(stores)
+        self._seen = set(map(id, stores))
+        self._kinds: dict[int, str] = {}
+
+    def go_deeper(self, deadline: float) -> bool:
+        level, self._level = self._level, []
+        for container in level:
+            if time.thread_time() > deadline:
+                return False
+            with suppress(RuntimeError):  # another thread changed it, so a count will not add up
+                self._open(container)
+        return bool(level)
+
+    def _open(self, container: Any) -> None:
+        base: Any = container_class(container)
+        if base.__len__(container) > _LONGEST_CONTAINER:
+            return
+        for key, value in dict.items(container) if base is dict else enumerate(base.__iter__(container)):
+            kind = self._kinds.get(id(type(value))) or self._kinds.setdefault(id(type(value)), _kind(value))
+            if kind == "array":
+                self._note(container, key, value)
+            elif kind != "opaque" and len(self._seen) < _MOST_CONTAINERS:
+                inner = instance_dict(value) if kind == "object" else value
+                if id(inner) not in self._seen and container_class(inner).__len__(inner):
+                    self._seen.add(id(inner))
+                    self._level.append(inner)
+
+    def _note(self, container: object, key: object, array: object) -> None:
+        if (block := self._blocks.get(id(owner_of(array)))) is None:
+            return
+        block.slots.append(Slot(container, key, id(array)))
+        if is_a(container, tuple):
+            block.obstruct("is also in a tuple, which cannot be changed")
+        while is_a(array, "numpy.ndarray"):
+            block.arrays[id(array)] = array
+            array = base_of(array)
+
+
+def container_class(container: object) -> Any:
+    """The built-in class of a container, whose methods a subclass cannot have changed."""
+    return next(base for base in _CONTAINERS if is_a(container, base))
+
+
+def _kind(value: object) -> str:
+    if is_a(value, "numpy.ndarray"):
+        return "array"
+    if is_a(value, *_CONTAINERS):
+        return "container"
+    module = class_module(type(value))
+    file = instance_dict(sys.modules.get(module)).get("__file__")
+    is_plain = module.startswith(_PLAIN_PACKAGES) or (type(file) is str and is_users_file(file))
+    return "object" if is_plain and not is_a(value, type) and not module.startswith("nbmem.") else "opaque"

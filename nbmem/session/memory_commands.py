@@ -1,0 +1,72 @@
+"""Looks at the user's objects, and moves or frees them on request."""
+
+import time
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from nbmem import tracebacks
+from nbmem.diagnose.evidence import EarlierError
+from nbmem.errors import contained
+from nbmem.holders.graph import Root
+from nbmem.holders.scanning import scan
+from nbmem.offload.commands import Offloader
+from nbmem.offload.release import footprint, free_hidden, release_frames
+from nbmem.profile.breakdown import take_account
+from nbmem.profile.holders import scan_shell
+from nbmem.records import Account, Cell, Holders, Report
+from nbmem.units import MIB
+
+if TYPE_CHECKING:
+    from nbmem.session.session import Session
+
+_WORTH_NOTING = 8 * MIB
+
+
+class MemoryCommands:
+    def __init__(self, session: "Session") -> None:
+        self._session, self._shell, self._probes = session, session.shell, session.probes
+        self.offloader = Offloader(session.shell, session.probes, session.listener.progress)
+
+    def holders(self) -> Holders:
+        return scan_shell(self._shell, self._session.notebook.cells)
+
+    def account(self) -> Account:
+        return take_account(self._probes, self.holders())
+
+    def report(self) -> Report:
+        holders, history = self.holders(), self._session.recorder.log.history()
+        return Report(time.time(), take_account(self._probes, holders), holders, history, self._session.incident)
+
+    def measure_frames(self, error: BaseException, cell: Cell) -> EarlierError | None:
+        """What only an error's frames hold, if that is much. The full scan is spared for the usual small error."""
+        held = [Root(name, value, "traceback") for name, value in tracebacks.frame_locals(error).items()]
+        if sum(row.bytes for row in scan(held, seconds=0.05)) < _WORTH_NOTING:
+            return None
+        rows = tuple(row for row in scan_shell(self._shell, ()) if row.origins == ("traceback",))
+        return EarlierError(type(error).__name__, cell, Holders(rows[:10])) if rows else None
+
+    def release_frames(self, error: BaseException) -> None:
+        """If a model in them cannot be rescued, the frames stay."""
+        with contained("Keeping a model from the failed frames"):
+            self._session.tell(self.offloader.rescue(error))
+            release_frames(error, self._shell)
+
+    def free(self) -> str:
+        self._session.require_turn()
+        before = footprint(self._probes)
+        self._session.frames.release(self._shell.last_error())
+        return free_hidden(self._shell, self._probes, before)
+
+    def offload(self, names: Sequence[str], place: str | None = None) -> str:
+        return self._ready_offloader().offload(names, place)
+
+    def restore(self, names: Sequence[str]) -> str:
+        return self._ready_offloader().restore(names)
+
+    def delete(self, names: Sequence[str]) -> str:
+        return self._ready_offloader().delete(names)
+
+    def _ready_offloader(self) -> Offloader:
+        self._session.require_turn()
+        self._session.frames.release()
+        return self.offloader
