@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 PACKAGE = Path(__file__).parents[1] / "nbmem"
-LAYERS = ["__init__", "ipython", "session", "views", "repair", "diagnose", "offload", "guard", "profile"]
+LAYERS = ["__init__", "ipython", "session", "views", "repair", "diagnose", "libraries", "offload", "guard", "profile"]
 LAYERS += ["holders", "probes", "source", "shell", "tracebacks", "records", "errors", "units"]
 
 

@@ -88,6 +88,8 @@ def instance_dict(obj: object) -> dict[Any, Any]:
 
 def attribute(obj: object, name: str) -> Any:
     """`obj.name` if it is stored somewhere, or MISSING if only running code could tell. Methods come unbound."""
+    if obj is MISSING:
+        return MISSING
     if is_a(obj, type):
         return _stored_on_class(class_attribute(obj, name))  # type: ignore[arg-type]
     on_class = class_attribute(type(obj), name)
@@ -173,8 +175,7 @@ def _evaluate(node: ast.expr, scopes: tuple[Mapping[str, object], ...]) -> Any:
             values = tuple(_evaluate(element, scopes) for element in elements)
             return MISSING if any(value is MISSING for value in values) else values
         case ast.Attribute(owner, name):
-            obj = _evaluate(owner, scopes)
-            return MISSING if obj is MISSING else attribute(obj, name)
+            return attribute(_evaluate(owner, scopes), name)
         case ast.Subscript(owner, key):
             return item(_evaluate(owner, scopes), _evaluate(key, scopes))
     return MISSING

@@ -1,0 +1,93 @@
+import sys
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from nbmem.holders.catalog import describe
+from nbmem.holders.passive import attribute
+from nbmem.libraries.builtins import PICKLE
+from nbmem.libraries.pyarrow import IN_BATCHES
+from nbmem.libraries.rows import Dense, Densifier, Join, Reader, Sizing, Tables
+
+_IN_CHUNKS = (
+    "Read it in chunks, or only the columns that you need, with `usecols`.",
+    "for chunk in pd.read_csv(PATH, chunksize=100_000):\n    ...",
+)
+
+
+def _dummies(own: Mapping[str, Any]) -> Dense | None:
+    if not {"codes", "number_of_cols"} <= own.keys():
+        return None
+    rows, name = len(own["codes"]), attribute(own.get("data"), "_name")
+    dtype = describe(own.get("dummy_mat")).dtype or "bool"
+    return Dense((rows, int(own["number_of_cols"])), rows, dtype, name if type(name) is str else None)
+
+
+def _pivot(own: Mapping[str, Any]) -> Dense | None:
+    shape = attribute(own["self"], "full_shape")
+    return Dense(tuple(map(int, shape)), len(own["self"].index)) if type(shape) is tuple else None
+
+
+def _cross_join(own: Mapping[str, Any]) -> Tables:
+    return Tables((own["left"], own["right"]), (), ((), ()), "cross")
+
+
+def _join(own: Mapping[str, Any]) -> Tables | None:
+    merge = own["self"]
+    tables = merge.orig_left, merge.orig_right
+    left, right = (
+        list(keys) or [table.index.get_level_values(level) for level in range(table.index.nlevels)]
+        for keys, table in zip((merge.left_join_keys, merge.right_join_keys), tables, strict=True)
+    )
+    given = [name if type(name) in (str, int) else None for name in merge.left_on or ()] or tables[0].index.names
+    names = tuple("index" if name is None else str(name) for name in given)
+    return Tables(tables, names, (left, right), merge.how) if len(left) == len(right) else None
+
+
+def _hashes(keys: Sequence[Any], rows: Any) -> Any:
+    pandas = sys.modules["pandas"]
+    columns = (pandas.Series(key, copy=False).take(rows).reset_index(drop=True) for key in keys)
+    table = pandas.DataFrame(dict(enumerate(map(_comparable, columns))), copy=False)
+    return pandas.util.hash_pandas_object(table, index=False).to_numpy()
+
+
+def _comparable(column: Any) -> Any:
+    """Keys that pandas finds equal must hash alike, whatever their width or resolution."""
+    if column.dtype.kind == "f" or (column.dtype.kind in "iu" and not column.abs().max() > 2**53):
+        return column.astype("float64")
+    return column.dt.as_unit("us") if column.dtype.kind == "M" and hasattr(column.dt, "as_unit") else column
+
+
+def _value_at(key: Any, row: int) -> object:
+    return sys.modules["pandas"].Series(key).iloc[row]
+
+
+ROWS = (
+    Reader("pandas.read_csv", *_IN_CHUNKS, expansion=4),
+    Reader("pandas.read_table", *_IN_CHUNKS, expansion=4),
+    Reader("pandas.read_parquet", *IN_BATCHES, expansion=20),
+    Reader(
+        "pandas.read_json",
+        "With one record on each line, it can be read in chunks.",
+        "for chunk in pd.read_json(PATH, lines=True, chunksize=100_000):\n    ...",
+        expansion=15,
+    ),
+    Reader("pandas.read_pickle", PICKLE, expansion=3, format="pickle"),
+    Densifier("pandas.core.reshape.encoding._get_dummies_1d", "dummies", _dummies),
+    Densifier("pandas.core.reshape.reshape._Unstacker", "pivot", _pivot),
+    Join("pandas.core.reshape.merge._cross_merge", _cross_join, _hashes, _value_at),
+    Join("pandas.core.reshape.merge._MergeOperation.get_result", _join, _hashes, _value_at),
+    Sizing(
+        "pandas.read_csv",
+        ("low_memory",),
+        "It splits the whole file into fields before it converts any of them.",
+        "Drop `low_memory=False`, and give `dtype` for the columns of mixed type.",
+        when={"low_memory": False},
+    ),
+    Sizing(
+        "pandas.core.groupby.groupby.GroupBy",
+        ("observed",),
+        "With a categorical key, the result has a row for every combination of the keys, also those that never occur.",
+        "Pass `observed=True` to `groupby`.",
+        when={"observed": False},
+    ),
+)
