@@ -1,6 +1,6 @@
-"""The kernel's end of the conversation with the JupyterLab extension; `labextension/static/link.js` is the other.
+"""The kernel's end of the connection to the JupyterLab extension; `labextension/link.js` is the other.
 
-What is displayed never waits for the extension: under Run All its greeting comes only after the last cell.
+What is displayed never waits for the extension: under Run All its `hello` comes only after the last cell.
 """
 
 from collections.abc import Callable
@@ -35,7 +35,7 @@ class Bridge:
 
     @property
     def has_extension(self) -> bool:
-        """Whether the browser tab that sent the present cell or click has greeted us."""
+        """Whether the browser tab that sent the present cell or click has sent the extension's `hello`."""
         return self._shell.request.get("header", {}).get("session") in self._clients
 
     def serve(self, operation: str, service: Callable[..., object]) -> None:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from nbmem.errors import Refusal
 from nbmem.ipython.bridge import Bridge
-from nbmem.ipython.stage import Stage
+from nbmem.ipython.card_output import CardOutput
 from nbmem.records import Cell, Edit, Fix, Incident, Outcome
 from nbmem.session import FixRunner, Session
 from nbmem.shell import run_to_end
@@ -19,8 +19,8 @@ from nbmem.views.outcomes import outcome_body, outcome_view, undone_view
 Warn = Callable[[str], None]
 
 
-class _Shown(NamedTuple):
-    stage: Stage
+class _Card(NamedTuple):
+    output: CardOutput
     key: object
 
 
@@ -29,81 +29,81 @@ class Cards:
 
     def __init__(self, session: Session, fix_runner: FixRunner, bridge: Bridge) -> None:
         self._session, self._shell, self._fix_runner, self._bridge = session, session.shell, fix_runner, bridge
-        self._incident: _Shown | None = None
-        self._outcome: _Shown | None = None
-        self._clicked: Stage | None = None  # a click has no cell, so its cards go beneath the button
+        self._incident: _Card | None = None
+        self._outcome: _Card | None = None
+        self._clicked: CardOutput | None = None  # a click has no cell, so its cards go beneath the button
 
     def show_incident(self, incident: Incident) -> None:
-        shown, earlier = self._new_place(), self._incident
+        card, earlier = self._new_card(), self._incident
         is_open = self._open_incident() is incident and bool(incident.fixes)
-        build = (lambda widgets: widgets.incident_card(incident, partial(self._apply, shown))) if is_open else None
-        shown.stage.put(shown.key, card_view(incident), build)
-        self._incident = shown if is_open else None
-        _settle(earlier)
+        build = (lambda widgets: widgets.incident_card(incident, partial(self._apply, card))) if is_open else None
+        card.output.put(card.key, card_view(incident), build)
+        self._incident = card if is_open else None
+        _remove_buttons(earlier)
 
     def show_outcome(self, outcome: Outcome) -> None:
-        shown, earlier = self._new_place(), self._outcome
-        self._outcome = shown
-        self._draw_outcome(shown, outcome)
-        _settle(earlier)
+        card, earlier = self._new_card(), self._outcome
+        self._outcome = card
+        self._draw_outcome(card, outcome)
+        _remove_buttons(earlier)
         if outcome.edits and not outcome.in_place:
-            self._land(outcome.edits, partial(self._outcome_landed, shown, outcome))
+            self._edit_cells(outcome.edits, partial(self._outcome_edits_answered, card, outcome))
 
-    def show_undone(self, message: str, edits: tuple[Edit, ...], shown: _Shown | None = None) -> None:
-        stage, key = shown or self._new_place()
+    def show_undone(self, message: str, edits: tuple[Edit, ...], card: _Card | None = None) -> None:
+        output, key = card or self._new_card()
 
         def draw(refusal: str, *, in_place: bool) -> None:
-            stage.put(key, undone_view(message, edits, in_place=in_place, refusal=refusal))
+            output.put(key, undone_view(message, edits, in_place=in_place, refusal=refusal))
 
         draw("", in_place=False)
-        self.retire_outdated()
+        self.remove_outdated_buttons()
         self._bridge.send("changed")
         if edits:
-            self._land(edits, lambda refusal: draw(refusal, in_place=not refusal))
+            self._edit_cells(edits, lambda refusal: draw(refusal, in_place=not refusal))
 
-    def retire_outdated(self) -> None:
+    def remove_outdated_buttons(self) -> None:
         if self._incident and self._open_incident() is None:
-            _settle(self._incident)
+            _remove_buttons(self._incident)
             self._incident = None
         if self._outcome and not self._fix_runner.can_undo:
-            _settle(self._outcome)
+            _remove_buttons(self._outcome)
             self._outcome = None
 
     def close(self) -> None:
-        _settle(self._incident)
-        _settle(self._outcome)
+        _remove_buttons(self._incident)
+        _remove_buttons(self._outcome)
 
-    def _new_place(self) -> _Shown:
-        return _Shown(self._clicked or Stage(self._shell), object())
+    def _new_card(self) -> _Card:
+        return _Card(self._clicked or CardOutput(self._shell), object())
 
     def _open_incident(self) -> Incident | None:
         case = self._session.case
         return case.incident if case and not case.closed_because else None
 
-    def _draw_outcome(self, shown: _Shown, outcome: Outcome) -> None:
+    def _draw_outcome(self, card: _Card, outcome: Outcome) -> None:
         def build(widgets: Any) -> Any:
-            return widgets.outcome_card(outcome_body(outcome), outcome.finished, partial(self._undo, shown))
+            return widgets.outcome_card(outcome_body(outcome), outcome.finished, partial(self._undo, card))
 
-        shown.stage.put(shown.key, outcome_view(outcome), build if shown == self._outcome else None)
+        card.output.put(card.key, outcome_view(outcome), build if card == self._outcome else None)
 
-    def _outcome_landed(self, shown: _Shown, outcome: Outcome, refusal: str) -> None:
+    def _outcome_edits_answered(self, card: _Card, outcome: Outcome, refusal: str) -> None:
         notes = (*outcome.notes, refusal) if refusal else outcome.notes
-        self._draw_outcome(shown, replace(outcome, in_place=not refusal, notes=notes))
+        self._draw_outcome(card, replace(outcome, in_place=not refusal, notes=notes))
 
-    def _land(self, edits: Sequence[Edit], on_answer: Warn) -> None:
-        """Have the extension put edits into their cells. Until it says that it has, the source is on offer."""
+    def _edit_cells(self, edits: Sequence[Edit], on_answer: Warn) -> None:
+        """Have the extension put edits into their cells. Until it answers, the card shows the source to copy."""
         if all(edit.cell.id for edit in edits):
             self._bridge.ask("edit", on_answer, changes=[_change(edit.cell, edit.source) for edit in edits])
 
-    def _undo(self, shown: _Shown) -> None:
-        if shown != self._outcome:
+    def _undo(self, card: _Card) -> None:
+        if card != self._outcome:
             raise Refusal("A later fix has been applied; only the last one can be undone.")
-        self.show_undone(*self._fix_runner.undo(), shown)
+        self.show_undone(*self._fix_runner.undo(), card)
 
-    def _apply(self, shown: _Shown, number: int, warn: Warn) -> None:
+    def _apply(self, card: _Card, number: int, warn: Warn) -> None:
         self._session.require_turn()
         fix, incident = self._fix_runner.choose(number), self._open_incident()
-        if shown != self._incident or incident is None:
+        if card != self._incident or incident is None:
             raise Refusal("This card is out of date; `%nbmem why` shows the last failure.")
         cells = [incident.cell, *(edit.cell for edit in fix.edits if edit.cell != incident.cell)]
         if self._bridge.has_extension and all(cell.id for cell in cells):
@@ -111,7 +111,7 @@ class Cards:
         elif self._shell.awaits(fix.resume):
             raise Refusal(f"This cell uses `await`; type `%nbmem fix {number}` alone in a cell.")
         else:
-            self._apply_beneath(shown, fix)
+            self._apply_beneath(card, fix)
 
     def _apply_in_place(self, fix: Fix, number: int, cells: Sequence[Cell], warn: Warn) -> None:
         def on_answer(refusal: str) -> None:
@@ -122,10 +122,10 @@ class Cards:
         self._fix_runner.expect_in_place(number)
         self._bridge.ask("apply", on_answer, changes=[_change(cell, fix.edited(cell).source) for cell in cells])
 
-    def _apply_beneath(self, shown: _Shown, fix: Fix) -> None:
+    def _apply_beneath(self, card: _Card, fix: Fix) -> None:
         """Without the extension no cell can be run, so the rest of it runs here, into an Output widget."""
-        stage, area = shown.stage, _OutputArea(shown.stage)
-        self._clicked = stage
+        output, area = card.output, _OutputArea(card.output)
+        self._clicked = output
         try:
             with area.widget:  # which shows any exception, and swallows it
                 try:
@@ -139,15 +139,15 @@ class Cards:
                 self._session.announce()
         finally:
             self._clicked = None
-            self.retire_outdated()
+            self.remove_outdated_buttons()
 
 
 class _OutputArea:
-    """An Output widget on a stage. What was printed into it is saved with the notebook."""
+    """An Output widget beneath a card. What was printed into it is saved with the notebook."""
 
-    def __init__(self, stage: Stage) -> None:
-        self._stage = stage
-        if not stage.put(self, NOTHING, self._build):
+    def __init__(self, output: CardOutput) -> None:
+        self._output = output
+        if not output.put(self, NOTHING, self._build):
             raise Refusal("There is too little memory left to show the output here; type `%nbmem fix` in a cell.")
 
     def _build(self, widgets: Any) -> Any:
@@ -156,13 +156,13 @@ class _OutputArea:
         return self.widget
 
     def _save(self, change: Any) -> None:
-        printed = "".join(output.get("text") or output.get("data", {}).get("text/plain", "") for output in change.new)
-        self._stage.describe(self, listing(printed))
+        printed = "".join(one.get("text") or one.get("data", {}).get("text/plain", "") for one in change.new)
+        self._output.set_saved_form(self, listing(printed))
 
 
-def _settle(shown: _Shown | None) -> None:
-    if shown is not None:
-        shown.stage.settle(shown.key)
+def _remove_buttons(card: _Card | None) -> None:
+    if card is not None:
+        card.output.remove_buttons(card.key)
 
 
 def _change(cell: Cell, source: str) -> dict[str, str | None]:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from nbmem.ipython.outputs import BLANK, Output
-from nbmem.ipython.pacing import Pacer
+from nbmem.ipython.throttle import Throttle
 from nbmem.records import Profile, render
 from nbmem.shell import Shell
 
@@ -15,14 +15,14 @@ class LiveView:
     def __init__(self, shell: Shell, first: Profile) -> None:
         self._shell = shell
         self._output = Output(shell, render(first))
-        self._pacer = Pacer(_FRAME_INTERVAL)
+        self._throttle = Throttle(_FRAME_INTERVAL)
         self._was_cleared = False
         # Older kernels run no display hooks for `clear_output`.
         self._publisher = shell.ipython.display_pub
         self._publisher.clear_output = self._clear_output
 
     def advance(self, snapshot: Callable[[], Profile]) -> None:
-        if self._pacer.is_due():
+        if self._throttle.is_due():
             self._output.update(render(snapshot()))
 
     def finish(self, profile: Profile) -> None:

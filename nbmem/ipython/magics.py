@@ -52,7 +52,7 @@ class NbMemMagics(Magics):
             raise error
 
     async def _run_command(self, line: str) -> BaseException | None:
-        """Returns the error of a cell that a fix did not mend."""
+        """Returns the error of a cell that still fails after a fix."""
         with _usage_errors():
             options = parse_command(line)
             if options.command == "fix":

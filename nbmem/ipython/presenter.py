@@ -1,4 +1,4 @@
-"""Shows the session's news in the notebook or the terminal."""
+"""Shows what the session reports in the notebook or the terminal."""
 
 import sys
 from collections.abc import Callable
@@ -8,11 +8,11 @@ from nbmem.errors import contained
 from nbmem.ipython.bridge import Bridge
 from nbmem.ipython.cards import Cards
 from nbmem.ipython.dashboard import Dashboard
-from nbmem.ipython.feed import Feed
+from nbmem.ipython.holder_actions import HolderActions
 from nbmem.ipython.live_view import LiveView
-from nbmem.ipython.offers import Offers
 from nbmem.ipython.options import NbMem
 from nbmem.ipython.outputs import Output, bundle_of
+from nbmem.ipython.panel_data import PanelData
 from nbmem.records import Edit, Incident, Outcome, Profile, render
 from nbmem.session import FixRunner, Request, Session
 from nbmem.shell import Shell
@@ -31,20 +31,20 @@ class Presenter:
     def attach(self, session: Session, fix_runner: FixRunner) -> None:
         self._session = session
         self._bridge = Bridge(self._shell)
-        self._offers = Offers(session)
+        self._actions = HolderActions(session)
         self._cards = Cards(session, fix_runner, self._bridge)
-        self._feed = Feed(session, self._offers, self._bridge)
+        self._panel_data = PanelData(session, self._actions, self._bridge)
 
     def run_started(self, snapshot: Callable[[], Profile], request: Request | None) -> None:
         self._close_live_view()
-        self._feed.run_started()
+        self._panel_data.run_started()
         if dashboard := self._live_dashboard:
             dashboard.run_started()
         if request and not request.quiet and self._shell.is_attended:
             self._live = LiveView(self._shell, snapshot())
 
     def run_progressed(self, snapshot: Callable[[], Profile]) -> None:
-        self._feed.run_progressed(snapshot)
+        self._panel_data.run_progressed(snapshot)
         if live := self._live:
             live.advance(snapshot)
         if dashboard := self._live_dashboard:
@@ -58,10 +58,10 @@ class Presenter:
             Output(self._shell, render(profile))
         elif self._options.summary and not request:
             print(summary_line(profile))
-        self._feed.run_finished(profile)
+        self._panel_data.run_finished(profile)
 
     def cell_ended(self) -> None:
-        self._cards.retire_outdated()
+        self._cards.remove_outdated_buttons()
         if dashboard := self._live_dashboard:
             with contained("Updating the dashboard"):
                 dashboard.cell_ended()
@@ -76,14 +76,14 @@ class Presenter:
         self._cards.show_undone(message, edits)
 
     def progress(self, task: str, done: int, total: int) -> None:
-        if errand := self._offers.errand:
-            errand.progress(task, done, total)
+        if action := self._actions.running:
+            action.progress(task, done, total)
         else:
             print(f"\r{task}: {done / max(total, 1):.0%}", end="\n" if done >= total else "", flush=True)
 
     def notice(self, text: str) -> None:
-        if errand := self._offers.errand:
-            errand.notices.append(text)
+        if action := self._actions.running:
+            action.notices.append(text)
         else:
             print(f"nbmem: {text}", file=sys.stderr)
 
@@ -92,9 +92,9 @@ class Presenter:
         if self._bridge.has_extension:
             self._bridge.ask("open", lambda _: None)
             Output(self._shell, bundle_of(remark(_IN_SIDEBAR)))
-        else:  # or it has not had its turn to say hello
-            self._dashboard = Dashboard(self._session, self._offers)
-            self._bridge.ask("open", partial(_give_way, self._dashboard))
+        else:  # or the kernel has not yet read its `hello`
+            self._dashboard = Dashboard(self._session, self._actions)
+            self._bridge.ask("open", partial(_close_for_sidebar, self._dashboard))
 
     def close(self) -> None:
         self._close_live_view()
@@ -117,6 +117,6 @@ class Presenter:
             dashboard.close()
 
 
-def _give_way(dashboard: Dashboard, refusal: str) -> None:
+def _close_for_sidebar(dashboard: Dashboard, refusal: str) -> None:
     if not refusal:
         dashboard.close(remark(_IN_SIDEBAR))

@@ -1,4 +1,4 @@
-"""The ipywidgets that cards are made of. Only `stage` imports this, when the first card needs buttons."""
+"""The ipywidgets that cards are made of. Only `card_output` imports this, when the first card needs buttons."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -25,13 +25,13 @@ def _style(name: str) -> str:
     return f"<style>{' '.join(rules.split())}</style>"
 
 
-def understudy(bundle: Bundle) -> Bundle:
+def static_fallback(bundle: Bundle) -> Bundle:
     hidden = f'<div class="nbmem-understudy" style="display:none">{bundle["text/html"]}</div>'
-    return {"text/plain": "", "text/html": _style("understudy.css") + hidden}
+    return {"text/plain": "", "text/html": _style("static_fallback.css") + hidden}
 
 
-class Frame:
-    """The outermost widget of a stage. It closes each widget that leaves it."""
+class RootBox:
+    """The outermost widget of a `CardOutput`. It closes each widget that leaves it."""
 
     def __init__(self) -> None:
         self._style = ipywidgets.HTML(_style("widgets.css"))

@@ -1,4 +1,4 @@
-// What a bundler would generate: the container from which JupyterLab takes the plugin, and to which it lends its modules.
+// What a bundler would generate: the container from which JupyterLab takes the plugin, and with which it shares its modules.
 // No folder here is called `static`, since browsers are told to cache such a folder for good.
 (() => {
   const here = document.currentScript.src;
@@ -12,7 +12,7 @@
   ];
   let shared;
 
-  async function borrow(name) {
+  async function loadShared(name) {
     const [version] = Object.values(shared[name]);
     return (await version.get())();
   }
@@ -22,7 +22,7 @@
       shared = scope;
     },
     async get() {
-      const [{ createPlugin }, ...modules] = await Promise.all([import(new URL('plugin.js', here)), ...PACKAGES.map(borrow)]);
+      const [{ createPlugin }, ...modules] = await Promise.all([import(new URL('plugin.js', here)), ...PACKAGES.map(loadShared)]);
       const plugin = createPlugin(Object.assign({}, ...modules));
       return () => ({ __esModule: true, default: plugin });
     },

@@ -16,7 +16,7 @@ export function showFooters(notebook, memory) {
     }
   };
   memory.on('run', run => draw(findCell(notebook, run.cell), run));
-  memory.on('recalled', drawAll);
+  memory.on('fetched', drawAll);
   memory.on('cleared', drawAll);
   // A cell that is moved gets a new widget.
   notebook.content.model.cells.changed.connect(() => memory.runs.length && requestAnimationFrame(drawAll));

@@ -3,10 +3,10 @@
 import { div, element, span } from './dom.js';
 import { formatBytes, placeTitle } from './wording.js';
 
-/** The survey's gauges, brought up to date with a running cell, during which no survey can be taken. */
-export function gaugesOf({ survey, running, runs }) {
-  const gauges = new Map((survey?.gauges ?? []).map(gauge => [gauge.name, gauge]));
-  const latest = running ?? (survey ? null : runs.at(-1));
+/** The state's gauges, brought up to date with a running cell, during which no state can be fetched. */
+export function gaugesOf({ state, running, runs }) {
+  const gauges = new Map((state?.gauges ?? []).map(gauge => [gauge.name, gauge]));
+  const latest = running ?? (state ? null : runs.at(-1));
   for (const place of latest?.places ?? []) gauges.set(place.name, updated(gauges.get(place.name), place));
   return [...gauges.values()];
 }
@@ -30,14 +30,14 @@ export function drawGauge({ name, detail, used, total, parts }) {
     element(
       'div',
       { class: 'nbmem-bar', ...meter, ...range },
-      parts.map(part => painted(part, { width: `${(100 * part.bytes) / whole}%` })),
+      parts.map(part => drawPart(part, { width: `${(100 * part.bytes) / whole}%` })),
     ),
-    div('legend', parts.map(part => span('entry', painted(part), span('quiet', part.label), formatBytes(part.bytes)))),
+    div('legend', parts.map(part => span('entry', drawPart(part), span('quiet', part.label), formatBytes(part.bytes)))),
   ];
 }
 
 /** A part without a colour is hatched. */
-function painted({ label, bytes, colour }, style = {}) {
+function drawPart({ label, bytes, colour }, style = {}) {
   const title = `${label} ${formatBytes(bytes)}`;
   return element('span', { class: colour ? 'nbmem-paint' : 'nbmem-paint nbmem-hatched', title, style: { ...style, backgroundColor: colour ?? '' } });
 }

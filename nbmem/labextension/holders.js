@@ -16,13 +16,13 @@ export class HolderList {
   }
 
   draw(memory) {
-    const { survey, running } = memory;
-    if (!survey) return [div('quiet', running ? 'They are counted when the cell has finished.' : 'Counting…')];
-    const rows = survey.holders.map(holder => this.#drawRow(memory, holder));
+    const { state, running } = memory;
+    if (!state) return [div('quiet', running ? 'They are counted when the cell has finished.' : 'Counting…')];
+    const rows = state.holders.map(holder => this.#drawRow(memory, holder));
     return [
       running && div('quiet', 'As they were before the running cell.'),
       rows.length ? element('ul', { class: 'nbmem-holders' }, rows) : div('quiet', 'Nothing of any size holds memory.'),
-      div('actions', this.#drawAction(memory, survey.free, 'all')),
+      div('actions', this.#drawAction(memory, state.free, 'all')),
     ];
   }
 

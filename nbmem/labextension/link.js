@@ -1,4 +1,4 @@
-// One notebook's conversation with nbmem in its kernel; nbmem/ipython/bridge.py is the other end.
+// One notebook's connection to nbmem in its kernel; nbmem/ipython/bridge.py is the other end.
 // It reads IOPub directly, so that after a reload it hears a busy kernel, which could answer no request.
 
 import { Events } from './events.js';

@@ -1,4 +1,4 @@
-// What is known of one notebook's memory: its runs, which the kernel reports, and a survey, which is asked for.
+// What is known of one notebook's memory: its runs, which the kernel reports, and its state, which is asked for.
 
 import { Events } from './events.js';
 import { Refusal } from './link.js';
@@ -6,46 +6,46 @@ import { Refusal } from './link.js';
 const MOST_RUNS = 1000;
 const QUIET_MS = 150; // a kernel is idle for a moment between the cells of Run All
 
-/** Emits `run` with each report of a run, `recalled` and `cleared` when all runs change, and `changed` after any news. */
+/** Emits `run` with each report of a run, `fetched` and `cleared` when all runs change, and `changed` after any change. */
 export class Memory extends Events {
   runs = []; // finished, oldest first
   running = null;
-  survey = null;
+  state = null; // {gauges, holders, free}
   task = null; // {text, done?, total?} while an action of the panel is under way
   notice = null; // {text, refused}, from the last such action
   #link;
   #isWatched = false;
   #isStale = true;
-  #isSurveying = false;
+  #isFetching = false;
   #timer = 0;
 
   constructor(notebook, link) {
     super();
     this.notebook = notebook;
     this.#link = link;
-    link.on('found', () => this.#recall());
+    link.on('found', () => this.#fetchRuns());
     link.on('lost', () => this.#clear());
     link.on('run', ({ run }) => this.#add(run));
     link.on('changed', () => this.#markStale());
     link.on('progress', task => this.task && this.#update({ task }));
-    notebook.sessionContext.statusChanged.connect(() => this.#surveySoon());
+    notebook.sessionContext.statusChanged.connect(() => this.#fetchStateSoon());
   }
 
   get isConnected() {
     return this.#link.isOpen;
   }
 
-  /** Surveys cost the kernel time, so none is asked for unless someone is looking. */
+  /** The state costs the kernel time, so it is not asked for unless someone is looking. */
   setWatched(isWatched) {
     this.#isWatched = isWatched;
     if (isWatched) this.#markStale();
   }
 
-  /** Take up one of the survey's offers: to free, move, restore or delete. */
-  async act(offer) {
-    this.#update({ task: { text: offer.doing }, notice: null });
+  /** Perform one of the state's actions: to free, move, restore or delete. */
+  async act(action) {
+    this.#update({ task: { text: action.doing }, notice: null });
     try {
-      this.#update({ task: null, notice: { text: await this.#link.call('act', offer), refused: false } });
+      this.#update({ task: null, notice: { text: await this.#link.call('act', action), refused: false } });
     } catch (error) {
       this.#update({ task: null, notice: { text: error.message, refused: true } });
     }
@@ -58,7 +58,7 @@ export class Memory extends Events {
 
   #clear() {
     this.#isStale = true;
-    this.#update({ runs: [], running: null, survey: null, task: null, notice: null });
+    this.#update({ runs: [], running: null, state: null, task: null, notice: null });
     this.emit('cleared');
   }
 
@@ -68,34 +68,34 @@ export class Memory extends Events {
     if (!run.running) this.#markStale();
   }
 
-  async #recall() {
+  async #fetchRuns() {
     this.emit('changed');
     const runs = await this.#ask('runs');
     if (!runs) return;
-    // The kernel keeps older runs in less detail than this page heard them in.
-    const heard = new Map(this.runs.map(run => [run.started, run]));
-    this.#update({ runs: runs.map(run => heard.get(run.started) ?? run) });
-    this.emit('recalled');
+    // The kernel keeps older runs in less detail than this page received them in.
+    const received = new Map(this.runs.map(run => [run.started, run]));
+    this.#update({ runs: runs.map(run => received.get(run.started) ?? run) });
+    this.emit('fetched');
   }
 
   #markStale() {
     this.#isStale = true;
-    this.#surveySoon();
+    this.#fetchStateSoon();
   }
 
-  #surveySoon() {
+  #fetchStateSoon() {
     clearTimeout(this.#timer);
-    if (this.#isWatched && this.#isStale && this.isConnected) this.#timer = setTimeout(() => this.#survey(), QUIET_MS);
+    if (this.#isWatched && this.#isStale && this.isConnected) this.#timer = setTimeout(() => this.#fetchState(), QUIET_MS);
   }
 
-  async #survey() {
-    if (!this.#isWatched || this.#isSurveying || this.#link.kernel?.status === 'busy') return;
+  async #fetchState() {
+    if (!this.#isWatched || this.#isFetching || this.#link.kernel?.status === 'busy') return;
     this.#isStale = false;
-    this.#isSurveying = true;
-    const survey = await this.#ask('survey');
-    this.#isSurveying = false;
-    if (survey) this.#update({ survey, running: null });
-    this.#surveySoon();
+    this.#isFetching = true;
+    const state = await this.#ask('survey'); // its name in version 1 of the protocol
+    this.#isFetching = false;
+    if (state) this.#update({ state, running: null });
+    this.#fetchStateSoon();
   }
 
   async #ask(op) {

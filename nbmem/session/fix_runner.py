@@ -93,7 +93,7 @@ class FixRunner:
             return UsageError(str(refusal))
 
     async def run_and_fix(self, attempt: Attempt, request: Request) -> BaseException | None:
-        """`%%memprofile --fix`: run the cell, and mend it with fixes that leave its results the same."""
+        """`%%memprofile --fix`: run the cell, and finish it with fixes that leave its results the same."""
         session = self._session
         error = await attempt() or session.swallowed_stop()
         incident = session.conclude(error)

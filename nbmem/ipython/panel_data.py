@@ -1,11 +1,11 @@
-"""What the extension's footers and panel are drawn from: runs, which are sent, and surveys, which it asks for."""
+"""What the extension's footers and panel are drawn from: runs, which are sent, and the present state, on request."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from nbmem.ipython.bridge import Bridge, Message
-from nbmem.ipython.offers import FREE, Offer, Offers
-from nbmem.ipython.pacing import Pacer
+from nbmem.ipython.holder_actions import FREE, HolderAction, HolderActions
+from nbmem.ipython.throttle import Throttle
 from nbmem.profile.timeline import thinned
 from nbmem.records import Account, Holder, Part, Profile
 from nbmem.session import Session
@@ -16,26 +16,26 @@ from nbmem.views.markup import clip
 from nbmem.views.timeline import uses
 from nbmem.views.wording import first_line
 
-_PULSE_INTERVAL = 0.5
+_REPORT_INTERVAL = 0.5
 _MOST_SAMPLES = 80
 _MOST_TIMELINES = 20  # as many runs as the panel draws
 
 
-class Feed:
-    def __init__(self, session: Session, offers: Offers, bridge: Bridge) -> None:
-        self._session, self._offers, self._bridge = session, offers, bridge
-        self._pacer: Pacer | None = None
+class PanelData:
+    def __init__(self, session: Session, actions: HolderActions, bridge: Bridge) -> None:
+        self._session, self._actions, self._bridge = session, actions, bridge
+        self._throttle: Throttle | None = None
         bridge.serve("runs", self._runs)
-        bridge.serve("survey", self._survey)
+        bridge.serve("survey", self._state)  # its name in version 1 of the protocol
         bridge.serve("act", self._act)
 
     def run_started(self) -> None:
         has_footer = (cell := self._session.recorder.cell) is not None and cell.id is not None
-        self._pacer = Pacer(_PULSE_INTERVAL) if has_footer else None
+        self._throttle = Throttle(_REPORT_INTERVAL) if has_footer else None
 
     def run_progressed(self, snapshot: Callable[[], Profile]) -> None:
-        """A busy kernel hears no request, so a panel that is opened in mid-cell lives on the footer's reports."""
-        if self._pacer and self._pacer.is_due():
+        """A busy kernel hears no request, so a panel that is opened in mid-cell uses the footer's reports."""
+        if self._throttle and self._throttle.is_due():
             self._bridge.send("run", run=_run(snapshot()))
 
     def run_finished(self, profile: Profile) -> None:
@@ -47,15 +47,15 @@ class Feed:
         older, latest = profiles[:-_MOST_TIMELINES], profiles[-_MOST_TIMELINES:]
         return [*(_run(profile, samples=2) for profile in older), *map(_run, latest)]
 
-    def _survey(self) -> Message:
+    def _state(self) -> Message:
         self._session.require_turn()
         report = self._session.commands.report()
-        holders = [_holder(*row) for row in self._offers.for_largest(report.holders)]
+        holders = [_holder(*row) for row in self._actions.for_largest(report.holders)]
         return {"gauges": _gauges(report.account), "holders": holders, "free": FREE._asdict()}
 
-    def _act(self, **offer: Any) -> str:
+    def _act(self, **action: Any) -> str:
         try:
-            return self._offers.take_up(Offer(**offer), self._send_progress)
+            return self._actions.perform(HolderAction(**action), self._send_progress)
         finally:
             self._bridge.send("changed")
 
@@ -63,7 +63,7 @@ class Feed:
         self._bridge.send("progress", text=text, done=done, total=total)
 
 
-def _holder(holder: Holder, offers: Sequence[Offer]) -> Message:
+def _holder(holder: Holder, actions: Sequence[HolderAction]) -> Message:
     return {
         "name": clip(", ".join(holder.names[:3]), 120),
         "place": holder.place,
@@ -71,7 +71,7 @@ def _holder(holder: Holder, offers: Sequence[Offer]) -> Message:
         "estimated": holder.estimated,
         "what": clip(holder_description(holder), 200),
         "hidden": holder.hidden,
-        "actions": [offer._asdict() for offer in offers],
+        "actions": [action._asdict() for action in actions],
     }
 
 
@@ -111,6 +111,6 @@ def _gauges(account: Account) -> list[Message]:
 
 def _gauge(name: str, detail: str, used: int | None, total: int | None, parts: Sequence[Part]) -> Message:
     parts = visible(parts)
-    paints = colours.of_parts([part.label for part in parts])
-    painted = [part.to_dict() | {"colour": paint} for part, paint in zip(parts, paints, strict=True)]
-    return {"name": name, "detail": detail, "used": used, "total": total, "parts": painted}
+    palette = colours.of_parts([part.label for part in parts])
+    coloured = [part.to_dict() | {"colour": colour} for part, colour in zip(parts, palette, strict=True)]
+    return {"name": name, "detail": detail, "used": used, "total": total, "parts": coloured}

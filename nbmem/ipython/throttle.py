@@ -6,7 +6,7 @@ _LONGEST_WAIT = 5.0
 _REPORTS_PER_RUN = 240  # as many as a timeline has samples
 
 
-class Pacer:
+class Throttle:
     """Slows down as a cell goes on: a server with no browser attached stores every message until one returns."""
 
     def __init__(self, interval: float) -> None:

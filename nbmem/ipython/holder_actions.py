@@ -1,6 +1,6 @@
 """What can be done about the largest holders, the same in the sidebar and in the inline dashboard."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from typing import Literal, NamedTuple
 
 from nbmem.offload import Progress
@@ -12,7 +12,7 @@ _MOST_ROWS = 5
 _MOST_MOVED_ROWS = 5
 
 
-class Offer(NamedTuple):
+class HolderAction(NamedTuple):
     op: Literal["free", "offload", "restore", "delete"]
     label: str
     doing: str
@@ -21,65 +21,62 @@ class Offer(NamedTuple):
     question: str = ""  # to be asked first
 
 
-class Errand(NamedTuple):
+class RunningAction(NamedTuple):
     """A click has no cell to print in, so what the session says meanwhile is collected here."""
 
     progress: Progress
     notices: list[str]
 
 
-FREE = Offer("free", "Free hidden memory", "Freeing hidden memory")
+FREE = HolderAction("free", "Free hidden memory", "Freeing hidden memory")
 
 
-class Offers:
+class HolderActions:
     def __init__(self, session: Session) -> None:
         self._session = session
-        self.errand: Errand | None = None
+        self.running: RunningAction | None = None
 
-    def for_largest(self, holders: Holders) -> list[tuple[Holder, list[Offer]]]:
+    def for_largest(self, holders: Holders) -> list[tuple[Holder, list[HolderAction]]]:
         """The holders that take most memory, then some that have been moved and so could be restored."""
         variables, moved = self._session.shell.variables().keys(), self._session.commands.offloader.moved()
         large = [holder for holder in holders if holder.bytes >= MIB]
         shown = [holder for holder in large if holder.place != "disk"][:_MOST_ROWS]
         shown += [holder for holder in large if holder not in shown and _restorable(holder, moved)][:_MOST_MOVED_ROWS]
-        return [
-            (holder, _offers(holder, [root for root in holder.roots if root in variables], _restorable(holder, moved)))
-            for holder in shown
-        ]
+        return [(holder, _actions_for(holder, variables, _restorable(holder, moved))) for holder in shown]
 
-    def take_up(self, offer: Offer, progress: Progress) -> str:
+    def perform(self, action: HolderAction, progress: Progress) -> str:
         """Returns what to tell the user."""
-        self.errand = errand = Errand(progress, [])
+        self.running = running = RunningAction(progress, [])
         try:
-            return " ".join([self._carry_out(offer), *errand.notices])
+            return " ".join([self._carry_out(action), *running.notices])
         finally:
-            self.errand = None
+            self.running = None
 
-    def _carry_out(self, offer: Offer) -> str:
-        match offer.op:
+    def _carry_out(self, action: HolderAction) -> str:
+        match action.op:
             case "free":
                 return self._session.commands.free()
             case "offload":
-                return self._session.commands.offload(offer.names, offer.place)
+                return self._session.commands.offload(action.names, action.place)
             case "restore":
-                return self._session.commands.restore(offer.names)
+                return self._session.commands.restore(action.names)
             case "delete":
-                return self._session.commands.delete(offer.names)
+                return self._session.commands.delete(action.names)
 
 
 def _restorable(holder: Holder, moved: frozenset[str]) -> list[str]:
     return sorted(moved.intersection((*holder.names, *holder.roots)))
 
 
-def _offers(holder: Holder, variables: list[str], restorable: list[str]) -> list[Offer]:
-    offers, names = [], listed(variables)
+def _actions_for(holder: Holder, namespace: Container[str], restorable: list[str]) -> list[HolderAction]:
+    actions, variables = [], [root for root in holder.roots if root in namespace]
     if variables and holder.place != "disk":
         label = "Move to disk" if holder.place == "host" else "Move to CPU"
         # Moving takes every name of an object along, and a loss that only leads to a model is no name for it.
-        offers.append(Offer("offload", label, f"Moving {listed(variables[:1])}", variables[:1], holder.place))
+        actions.append(HolderAction("offload", label, f"Moving {listed(variables[:1])}", variables[:1], holder.place))
     if restorable:
-        offers.append(Offer("restore", "Restore", f"Restoring {listed(restorable)}", restorable))
+        actions.append(HolderAction("restore", "Restore", f"Restoring {listed(restorable)}", restorable))
     if variables:
         question = f"Delete {listed(variables, len(variables))}? This cannot be undone."
-        offers.append(Offer("delete", "Delete", f"Deleting {names}", variables, question=question))
-    return offers
+        actions.append(HolderAction("delete", "Delete", f"Deleting {listed(variables)}", variables, question=question))
+    return actions
