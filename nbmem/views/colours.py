@@ -20,6 +20,7 @@ _PARTS = {
     "gradients": SKY,
     "optimizer state": GREEN,
     "activations": ORANGE,
+    "temporaries": VERMILION,
     "other tensors": PINK,
     "cache": YELLOW,
     "CUDA context": GREY,
@@ -35,7 +36,7 @@ def of_place(place: str) -> str:
 
 
 def of_parts(labels: Sequence[str]) -> list[str]:
-    """A colour for each label: its usual one, or else one that no other label here has."""
+    """A colour for each label: its usual one, or else one that no other label here has, while there is one."""
     taken = {_PARTS[label] for label in labels if label in _PARTS}
-    spare = cycle([colour for colour in _SPARE if colour not in taken])
+    spare = cycle([colour for colour in _SPARE if colour not in taken] or _SPARE)
     return [_PARTS.get(label) or next(spare) for label in labels]

@@ -4,7 +4,7 @@ import pytest
 
 from nbmem.records import EFFECTS, Advice, Cell, Edit, Finding, Fix, Splice
 from nbmem.units import GIB, MIB
-from nbmem.views import card_foot, card_head, fix_row
+from nbmem.views import card_foot, card_head, colours, fix_row
 from tests.views import samples
 from tests.views.reading import Page, omits, page, shows, text
 from tests.views.samples import DEATH, INCIDENT, OUTCOME, UNKNOWN
@@ -61,6 +61,13 @@ def test_a_cell_cut_short_shows_its_curve(kind):
     assert "▁▂" in text(incident) and "▇█" in text(incident)
     assert "12.4 GiB" in page(incident).named("img")[0]["alt"]
     assert shows(replace(incident, profile=None), incident.headline)
+
+
+def test_temporaries_have_a_colour_of_their_own_and_colours_never_run_out():
+    usual = ["weights", "gradients", "optimizer state", "activations", "other tensors", "cache", "CUDA context"]
+    *others, own, _ = colours.of_parts([*usual, "other processes", "temporaries", "cupy"])
+    assert own not in others
+    assert colours.of_parts(["arrays", "temporaries"])[1] == own
 
 
 def test_each_effect_has_its_own_words():
