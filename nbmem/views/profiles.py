@@ -8,7 +8,7 @@ from nbmem.views.blocks import notes
 from nbmem.views.lines import lines_view
 from nbmem.views.markup import NOTHING, Piece, block, inline, span, stack, tag, words
 from nbmem.views.timeline import Use, chart, curves, sparkline, uses
-from nbmem.views.wording import format_change, format_peak, format_seconds, place_title
+from nbmem.views.wording import format_change, format_peak, format_seconds, format_wait, place_title
 
 _NAME_WIDTH = len("Workers")
 _SPARKLINE_WIDTH = 40
@@ -73,9 +73,8 @@ def _forecast(profile: Profile) -> Piece:
     forecast = profile.forecast
     if not (profile.running and forecast):
         return NOTHING
-    wait = format_seconds(forecast.seconds) if forecast.seconds >= 10 else f"{max(1, round(forecast.seconds))} s"
     warning = words(
-        f"{place_title(forecast.place)}: at this rate the limit is reached in about {wait} "
+        f"{place_title(forecast.place)}: at this rate the limit is reached in about {format_wait(forecast.seconds)} "
         f"({format_change(forecast.rate)}/s)"
     )
     return Piece(f"- {warning.text}", tag("span", "aside warning", warning.html))

@@ -1,4 +1,4 @@
-"""How figures and places are said, the same in every view."""
+"""How figures and places are said, the same in every view and in labextension/wording.js."""
 
 from nbmem.records import Cell
 from nbmem.units import format_bytes
@@ -24,8 +24,12 @@ def format_seconds(seconds: float) -> str:
     return f"{seconds / 60:.0f} min" if seconds < 7170 else f"{seconds / 3600:.1f} h"
 
 
+def format_wait(seconds: float) -> str:
+    return format_seconds(seconds) if seconds >= 9.95 else f"{max(1, round(seconds))} s"
+
+
 def place_title(place: str) -> str:
-    return {"host": "Host", "disk": "Mapped files"}.get(place, place)
+    return {"host": "Host", "disk": "Disk"}.get(place, place)
 
 
 def first_line(cell: Cell) -> str:

@@ -25,7 +25,7 @@ def keys(value, path=""):
 
 
 def test_report_has_every_chapter_and_no_command():
-    assert shows(REPORT, "Tesla T4", "Out of GPU memory", "Mapped files", "Highest peaks", "get_dummies")
+    assert shows(REPORT, "Tesla T4", "Out of GPU memory", "Disk", "Highest peaks", "get_dummies")
     assert omits(REPORT, "Or type")
     assert omits(replace(REPORT, incident=None, history=History(()), holders=Holders()), "Last failure")
 
