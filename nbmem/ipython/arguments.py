@@ -43,7 +43,10 @@ class _Parser(argparse.ArgumentParser):
 
 
 def parse_command(line: str) -> argparse.Namespace:
-    return _command_parser().parse_args(_split(line))
+    options = _command_parser().parse_args(_split(line))
+    if options.command == "fix" and options.unguarded and (options.number or options.auto):
+        raise UsageError("`--unguarded` takes neither a number nor `--auto`. Type `%nbmem fix --unguarded`.")
+    return options
 
 
 def parse_request(line: str) -> Request:
@@ -112,6 +115,7 @@ def _command_parser() -> _Parser:
     commands["fix"].add_argument("number", metavar="N", nargs="?", type=_count, help="its number on the card")
     commands["fix"].add_argument("--dry-run", action="store_true", help="show the change, and apply nothing")
     commands["fix"].add_argument("--auto", action="store_true", help="go on to the next fix, for at most 3 re-runs")
+    commands["fix"].add_argument("--unguarded", action="store_true", help="run a stopped cell again without the guard")
     commands["offload"].add_argument("names", metavar="NAME", nargs="+")
     commands["restore"].add_argument("names", metavar="NAME", nargs="+")
     commands["report"].add_argument("file", metavar="FILE")

@@ -87,7 +87,7 @@ class NbMemMagics(Magics):
                 print(f"Wrote {write_report(session.commands.report(), options.file)}")
 
     async def _fix(self, options: argparse.Namespace) -> BaseException | None:
-        fix = self._fix_runner.choose(options.number)
+        fix = self._fix_runner.choose(options.number, unguarded=options.unguarded)
         if options.dry_run:
             display(fix)
             return None

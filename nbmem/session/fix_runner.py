@@ -33,18 +33,21 @@ class FixRunner:
     def can_undo(self) -> bool:
         return self._undo_log is not None
 
-    def choose(self, number: int | None = None) -> Fix:
-        """The fix with this number on the card, or the first, if it can still be applied."""
+    def choose(self, number: int | None = None, *, unguarded: bool = False) -> Fix:
+        """The fix with this number on the card, the first, or the run without the guard, if it can still be applied."""
         case = self._open_case()
         incident, fixes = case.incident, case.incident.fixes
-        if not fixes:
+        if incident.unguarded and (unguarded or number == len(fixes) + 1):  # a number that the card does not show
+            fix = incident.unguarded
+        elif unguarded:
+            raise Refusal("This failure has no run without the guard; `%nbmem why` shows what can be done.")
+        elif not fixes:
             raise Refusal("There is no fix that nbmem can apply here; `%nbmem why` shows its advice.")
-        if number is None and not fixes[0].automatic:
-            raise Refusal("No fix here is safe to apply unasked; `%nbmem why` shows the advice, and each fix's number.")
-        if number is not None and not 1 <= number <= len(fixes):
+        elif number is not None and not 1 <= number <= len(fixes):
             choices = "`%nbmem fix 1`" + (f" to `%nbmem fix {len(fixes)}`" if fixes[1:] else "")
             raise Refusal(f"There is no fix {number}; type {choices}.")
-        fix = fixes[(number or 1) - 1]
+        elif not (fix := fixes[(number or 1) - 1]).automatic and number is None:
+            raise Refusal("No fix here is safe to apply unasked; `%nbmem why` shows the advice, and each fix's number.")
         for cell in (incident.cell, *(edit.cell for edit in fix.edits)):
             latest = self._session.notebook.latest(cell)
             if latest is None or latest.source != cell.source:
@@ -65,11 +68,10 @@ class FixRunner:
             self._session.frames.release()
             return await self._apply_and_resume(fix, keep_going, None, False)
 
-    def expect_in_place(self, number: int) -> Cell:
-        """The front end is about to edit the cells and run the failed one, which is returned as it will read."""
+    def expect_in_place(self, number: int) -> None:
+        """The front end is about to edit the cells and run the failed one."""
         fix, incident = self.choose(number), self._open_case().incident
         self._expected, self._expected_for = (fix.edited(incident.cell), number), incident
-        return self._expected[0]
 
     def expect_nothing(self) -> None:
         self._expected = None

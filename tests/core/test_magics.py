@@ -59,7 +59,10 @@ def test_the_summary_is_one_line_after_each_cell(notebook):
     [
         ("%nbmem frob", "%nbmem --help"),
         ("%nbmem fix --frob", "%nbmem --help"),
-        ("%nbmem fix one", "%nbmem fix [--dry-run] [--auto] [N]"),
+        ("%nbmem fix one", "%nbmem fix [--dry-run] [--auto] [--unguarded] [N]"),
+        ("%nbmem fix 2 --unguarded", "Type `%nbmem fix --unguarded`"),
+        ("%nbmem fix --unguarded --auto", "Type `%nbmem fix --unguarded`"),
+        ("%nbmem fix --unguarded", "%nbmem top"),
         ("%nbmem fix", "%nbmem top"),
         ("%nbmem why", "%nbmem top"),
         ("%nbmem undo", "%nbmem why"),

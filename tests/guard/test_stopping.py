@@ -156,9 +156,34 @@ def test_freed_small_blocks_do_not_count_against_a_large_request(tight):
 
 def test_the_cell_can_be_run_again_without_the_guard(tight):
     stopped(tight, "big = block(400)")
-    titles = [fix["title"] for finding in tight.record("last_incident")["findings"] for fix in finding["fixes"]]
-    tight.ok(f"%nbmem fix {titles.index('Run again without the guard') + 1}")
+    assert "the kernel is killed" in tight.ok("%nbmem fix --unguarded --dry-run").text
+    assert tight.value("'big' in dir()") is False
+    tight.ok("%nbmem fix --unguarded")
     assert tight.value("big.nbytes") == 400 * MIB
+    stopped(tight, "del big\nbig = block(400)")
+
+
+@pytest.mark.parametrize("making", ["block(400)", "np.ones(400 << 17, dtype=np.float64)"])
+def test_the_number_after_the_last_fix_runs_without_the_guard_and_is_not_shown(tight, making):
+    card = stopped(tight, f"big = {making}").text
+    number = tight.value("len(__import__('nbmem').last_incident().fixes) + 1")
+    assert f"fix {number}" not in card + tight.run("%nbmem fix 99").error
+    tight.ok(f"%nbmem fix {number}")
+    assert tight.value("big.nbytes") == 400 * MIB
+
+
+@pytest.mark.parametrize(("first_line", "command"), [("", "fix"), ("", "fix --auto"), ("%%memprofile --fix\n", "why")])
+def test_running_without_the_guard_is_never_the_suggestion(tight, first_line, command):
+    stopped(tight, f"{first_line}big = bytearray(400 << 20)")
+    assert tight.record("last_incident")["unguarded"]
+    tight.run(f"%nbmem {command}")
+    assert tight.value("'big' in dir()") is False
+
+
+def test_only_a_stopped_cell_can_be_run_without_the_guard(tight):
+    tight.ok("%config NbMem.guard = False")
+    assert "--unguarded" not in tight.run("bytearray(2**50)").text
+    assert "UsageError: This failure has no run without the guard" in tight.run("%nbmem fix --unguarded").error
 
 
 def test_options_take_effect_in_the_middle_of_a_cell(tight):
