@@ -35,7 +35,7 @@ class Cards:
 
     def show_incident(self, incident: Incident) -> None:
         card, earlier = self._new_card(), self._incident
-        is_open = self._open_incident() is incident and bool(incident.fixes)
+        is_open = self._open_incident() is incident and bool(incident.fixes or incident.unguarded)
         build = (lambda widgets: widgets.incident_card(incident, partial(self._apply, card))) if is_open else None
         card.output.put(card.key, card_view(incident), build)
         self._incident = card if is_open else None
@@ -109,7 +109,8 @@ class Cards:
         if self._bridge.has_extension and all(cell.id for cell in cells):
             self._apply_in_place(fix, number, cells, warn)
         elif self._shell.awaits(fix.resume):
-            raise Refusal(f"This cell uses `await`; type `%nbmem fix {number}` alone in a cell.")
+            choice = number if fix.guarded else "--unguarded"
+            raise Refusal(f"This cell uses `await`; type `%nbmem fix {choice}` alone in a cell.")
         else:
             self._apply_beneath(card, fix)
 

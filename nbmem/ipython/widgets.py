@@ -10,13 +10,14 @@ import ipywidgets
 
 from nbmem.errors import Refusal, contained
 from nbmem.ipython.outputs import Bundle
-from nbmem.records import Incident
-from nbmem.views import card_foot, card_head, fix_row
-from nbmem.views.blocks import paragraph
-from nbmem.views.fixes import change_preview, preview_title
-from nbmem.views.markup import NOTHING, Piece, standalone
+from nbmem.records import Fix, Incident
+from nbmem.views.blocks import paragraph, remark
+from nbmem.views.card import MOST_FIXES, card_fold, card_head
+from nbmem.views.fixes import change_preview, fix_row, preview_title
+from nbmem.views.markup import NOTHING, Piece, block, standalone
 
 Widget = Any
+Warn = Callable[[str], None]
 
 
 @cache
@@ -85,11 +86,11 @@ def _html(piece: Piece) -> str:
     return standalone(piece).html if piece.html else ""
 
 
-def warner(widget: Widget) -> Callable[[str], None]:
+def warner(widget: Widget) -> Warn:
     return lambda reason: write(widget, paragraph(reason, "warning"))
 
 
-def button(label: str, action: Callable[[], None], warn: Callable[[str], None], *, style: str = "") -> Widget:
+def button(label: str, action: Callable[[], None], warn: Warn, *, style: str = "") -> Widget:
     """`warn` is given the reason when the action is refused."""
 
     def clicked(_: Widget) -> None:
@@ -109,13 +110,17 @@ def output() -> Widget:
     return ipywidgets.Output()
 
 
-def incident_card(incident: Incident, apply: Callable[[int, Callable[[str], None]], None]) -> Widget:
-    rows = [_fix_with_buttons(incident, number, apply) for number in range(1, len(incident.fixes) + 1)]
-    return column([text(card_head(incident)), *rows, text(card_foot(incident))], "box box-failed")
+def incident_card(incident: Incident, apply: Callable[[int, Warn], None]) -> Widget:
+    rows = [_fix_with_buttons(number, fix, apply) for number, fix in enumerate(incident.fixes[:MOST_FIXES], 1)]
+    rows.append(text(card_fold(incident)))
+    if fix := incident.unguarded:
+        warn = warner(warning := text())
+        link = button(fix.title, lambda: apply(len(incident.fixes) + 1, warn), warn)
+        rows += [row([link, text(block("small", remark(fix.note)))], "unguarded"), warning]
+    return column([text(card_head(incident)), *rows], "box box-failed")
 
 
-def _fix_with_buttons(incident: Incident, number: int, apply: Callable[[int, Callable[[str], None]], None]) -> Widget:
-    fix = incident.fixes[number - 1]
+def _fix_with_buttons(number: int, fix: Fix, apply: Callable[[int, Warn], None]) -> Widget:
     warning, preview, title = text(classes="under-row"), text(classes="under-row"), preview_title(fix)
     warn = warner(warning)
 

@@ -21,8 +21,8 @@ from nbmem.records import (
     render,
 )
 from nbmem.views.accounts import account_view
-from nbmem.views.card import card_foot, card_head, card_view
-from nbmem.views.fixes import fix_row, fix_view
+from nbmem.views.card import card_view
+from nbmem.views.fixes import fix_view
 from nbmem.views.history import history_view
 from nbmem.views.holders import holder_view, holders_view
 from nbmem.views.markup import Piece, standalone
@@ -30,7 +30,7 @@ from nbmem.views.outcomes import outcome_view
 from nbmem.views.profiles import profile_view, summary_line
 from nbmem.views.reports import report_view, write_report
 
-__all__ = ["Piece", "card_foot", "card_head", "fix_row", "summary_line", "write_report"]
+__all__ = ["summary_line", "write_report"]
 
 R = TypeVar("R", bound=Record)
 

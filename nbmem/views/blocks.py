@@ -29,9 +29,9 @@ def paragraph(text: str, classes: str = "") -> Piece:
     return stack(GAP, block(f"paragraph {classes}", sentence(text))) if text else NOTHING
 
 
-def command(text: str) -> Piece:
+def command(text: str, classes: str = "") -> Piece:
     """A paragraph with something to type. Plain text drops the backticks, which would be copied with it."""
-    piece = paragraph(text)
+    piece = paragraph(text, classes)
     return Piece(piece.text.replace("`", ""), piece.html)
 
 

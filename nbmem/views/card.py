@@ -1,47 +1,61 @@
-"""The card that explains a memory failure. Its head, rows and foot also stand alone, to go between buttons."""
+"""The card that explains a memory failure: one cause, one bar, at most three fixes, and one fold for all else."""
 
 from nbmem.records import Advice, Incident
 from nbmem.views.bars import parts_bar
-from nbmem.views.blocks import command, headline, indented, notes, paragraph, section
+from nbmem.views.blocks import command, folded, headline, indented, notes, paragraph, section
 from nbmem.views.code import code_line, listing
 from nbmem.views.fixes import fix_row
 from nbmem.views.holders import holders_table
-from nbmem.views.markup import GAP, NOTHING, Piece, block, inline, span, stack, standalone, words
+from nbmem.views.markup import GAP, NOTHING, Piece, block, inline, span, stack, words
 from nbmem.views.profiles import climb
 from nbmem.views.timeline import uses
 
+MOST_FIXES = 3
+_MOST_ADVICE = 2
 _MOST_HOLDERS = 5
 
 
 def card_view(incident: Incident, *, commands: bool = True) -> Piece:
-    rows = stack(*(fix_row(number, fix) for number, fix in enumerate(incident.fixes, 1)))
-    return block("card failed", stack(card_head(incident), GAP, rows, GAP, card_foot(incident, commands=commands)))
+    """`commands` is for where there is a kernel to type them in."""
+    rows = [fix_row(number, fix) for number, fix in enumerate(incident.fixes[:MOST_FIXES], 1)]
+    typed = ["Type `%nbmem fix 1`, or `%nbmem fix 1 --dry-run` to see the change first."] if rows else []
+    if fix := incident.unguarded:
+        typed.append(f"{fix.title}: `%nbmem fix --unguarded`. {fix.note}")
+    foot = stack(*(command(text, "quiet small") for text in typed if commands))
+    return block("card failed", stack(card_head(incident), GAP, *rows, card_fold(incident, commands=commands), foot))
 
 
 def card_head(incident: Incident) -> Piece:
     """What happened, where, and why."""
-    first, *further = [finding.summary for finding in incident.findings] or [""]
-    return standalone(
-        stack(
-            headline(incident.headline),
-            _where(incident),
-            _curve(incident),
-            paragraph(first),
-            parts_bar(incident.parts, incident.total),
-            *map(_advice, _leading_advice(incident)),
-            *(paragraph(f"Also: {summary}", "quiet") for summary in further if summary),
-            _holders(incident),
-        )
+    first, second, *_ = [*(finding.summary for finding in incident.findings), "", ""]
+    return stack(
+        headline(incident.headline),
+        _where(incident),
+        NOTHING if incident.parts else _curve(incident),
+        paragraph(first),
+        parts_bar(incident.parts, incident.total),
+        *map(_advice, _leading_advice(incident)),
+        paragraph(second and f"Also: {second}", "quiet small"),
+        _holders(incident),
     )
 
 
-def card_foot(incident: Incident, *, commands: bool = True) -> Piece:
-    """What the user can do by hand, and the notes. `commands` is for where there is a kernel to type them in."""
-    typed = "Or type: `%nbmem fix 1`, or `%nbmem fix 1 --dry-run` to see the change first."
-    hint = command(typed) if commands and incident.fixes else NOTHING
-    leading = _leading_advice(incident)
-    rest = dict.fromkeys(one for finding in incident.findings for one in finding.advice if one not in leading)
-    return standalone(block("ruled", stack(*map(_advice, rest), hint, notes(incident.notes))))
+def card_fold(incident: Incident, *, commands: bool = True) -> Piece:
+    """All else. Plain text cannot fold, so it goes without the curve, and without advice where there is a fix."""
+    findings, fixes, leading = incident.findings, incident.fixes[MOST_FIXES:], _leading_advice(incident)
+    hint = f"Type `%nbmem fix` with a fix's number, as in `%nbmem fix {MOST_FIXES + 1}`." if fixes and commands else ""
+    rows = (fix_row(number, fix) for number, fix in enumerate(fixes, MOST_FIXES + 1))
+    advice = {one: _advice(one) for finding in findings for one in finding.advice if one not in leading}
+    in_text = {one for finding in findings if not finding.fixes for one in finding.advice}
+    contents = {
+        "fixes": stack(*rows, Piece(html=command(hint, "quiet small").html)),
+        "causes": stack(*(paragraph(f"Also: {finding.summary}") for finding in findings[2:])),
+        "advice": stack(*(piece if one in in_text else Piece(html=piece.html) for one, piece in advice.items())),
+        "timeline": Piece(html=_curve(incident).html if incident.parts else ""),
+        "notes": notes(incident.notes),
+    }
+    body, title = stack(*contents.values()), ", ".join(name for name, piece in contents.items() if piece.html)
+    return Piece(body.text, block("ruled", folded(f"More: {title}", body)).html)
 
 
 def _where(incident: Incident) -> Piece:
@@ -68,7 +82,7 @@ def _holders(incident: Incident) -> Piece:
 
 def _leading_advice(incident: Incident) -> tuple[Advice, ...]:
     """Advice that is the only remedy for the likeliest cause, and so comes before the fixes for lesser ones."""
-    return next((finding.advice for finding in incident.findings[:1] if not finding.fixes), ())
+    return next((finding.advice[:_MOST_ADVICE] for finding in incident.findings[:1] if not finding.fixes), ())
 
 
 def _advice(advice: Advice) -> Piece:

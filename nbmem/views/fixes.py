@@ -3,7 +3,7 @@
 from nbmem.records import Effect, Fix
 from nbmem.views.blocks import badge, folded, headline, indented, numbered, paragraph, remark
 from nbmem.views.code import diff, listing
-from nbmem.views.markup import GAP, NOTHING, Piece, block, inline, sentence, span, stack, standalone, tag, words
+from nbmem.views.markup import GAP, NOTHING, Piece, block, inline, sentence, span, stack, tag, words
 from nbmem.views.wording import format_estimate
 
 _EFFECTS: dict[Effect, tuple[str, str]] = {
@@ -29,7 +29,7 @@ def fix_row(number: int, fix: Fix, *, preview: bool = True) -> Piece:
     details = folded(preview_title(fix), change_preview(fix)) if preview else NOTHING
     # Plain text cannot fold, so it spells out the steps of the default fix only.
     steps = Piece("\n".join(f"- {sentence(step).text}" for step in _steps(fix))) if number == 1 else NOTHING
-    return standalone(block("row", stack(top, indented(stack(remark(fix.note), steps), 3), details)))
+    return block("row", stack(top, indented(stack(remark(fix.note), steps), 3), details))
 
 
 def fix_view(fix: Fix) -> Piece:
@@ -46,8 +46,9 @@ def lasting(fix: Fix) -> Piece:
 
 
 def _promise(fix: Fix) -> Piece:
-    frees, effect = words(f"frees {format_estimate(fix.frees)}" if fix.frees else ""), effect_badge(fix)
-    return Piece(inline(frees, effect, between=", ").text, inline(frees, effect, between="&ensp;").html)
+    verb, size = ("needs", fix.needs) if fix.needs else ("frees", fix.frees)
+    parts = words(f"{verb} {format_estimate(size)}" if size else ""), effect_badge(fix)
+    return Piece(inline(*parts, between=", ").text, inline(*parts, between="&ensp;").html)
 
 
 def _steps(fix: Fix) -> tuple[str, ...]:

@@ -16,6 +16,14 @@ print("runs:", runs)"""
 FIXED = HOG.replace("float64", "float32")
 NOTEBOOK = {"load": LOAD, "limit": LIMIT, "hog": HOG}
 
+# No real limit stands behind `host_limit`, so this cell, which has no fix, finishes once the guard is off.
+GUARD = """\
+import psutil
+runs, memory = 0, psutil.Process().memory_info()
+%config NbMem.host_limit = {(memory.rss - memory.shared + 150 * 2**20) * 10 // 9}"""
+STOPPED = 'runs += 1\nblock = bytearray(300 * 2**20)\nprint("runs:", runs)'
+UNGUARDED = "Run again without the guard"
+
 
 def waiting_for(name):
     """A statement that ends when the test makes a file of this name, beside the notebook."""

@@ -3,7 +3,7 @@
 import pytest
 from playwright.sync_api import expect
 
-from tests.frontend.cells import FIXED, HOG, NOTEBOOK, waiting_for
+from tests.frontend.cells import FIXED, GUARD, HOG, NOTEBOOK, STOPPED, UNGUARDED, waiting_for
 
 pytestmark = pytest.mark.browser
 
@@ -34,6 +34,20 @@ def test_a_fix_lands_in_its_cell_resumes_there_and_is_undone(lab):
     assert lab.source("hog") == HOG
     lab.script("cell('hog').editor.undo()")
     assert lab.source("hog") == FIXED
+
+
+def test_the_link_resumes_a_stopped_cell_without_the_guard(lab):
+    fail(lab, limit=GUARD, hog=STOPPED)
+    expect(lab.shown("hog", "every variable is lost")).to_have_count(1)
+    expect(lab.button("hog", UNGUARDED)).to_have_css("text-decoration-line", "underline")
+    expect(lab.shown("hog", "Your variables are intact")).to_have_count(0)
+    lab.shown("hog", "More: ").click()
+    expect(lab.shown("hog", "Your variables are intact")).to_have_count(1)
+
+    lab.button("hog", UNGUARDED).click()
+    expect(lab.shown("hog", "runs: 1")).to_be_visible()
+    expect(lab.cell("hog").locator(".jp-InputPrompt")).to_have_text("[4]:")
+    assert lab.source("hog") == STOPPED
 
 
 def test_a_fix_to_an_earlier_cell_lands_there(lab):

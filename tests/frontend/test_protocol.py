@@ -8,7 +8,7 @@ import pytest
 from nbclient import NotebookClient
 from nbconvert import HTMLExporter
 
-from tests.frontend.cells import FIXED, HOG, LIMIT, LOAD
+from tests.frontend.cells import FIXED, HOG, LIMIT, LOAD, STOPPED, UNGUARDED
 from tests.kernel import NUMPY, Reply
 from tests.notebook import Notebook
 from tests.sharing import shared_kernel
@@ -77,6 +77,31 @@ def test_a_cell_that_awaits_is_left_to_the_typed_command(notebook):
     refused = click(notebook, notebook.run(HOG + "\nawait __import__('asyncio').sleep(0.01)"), APPLY)
     assert "%nbmem fix 1" in str(refused.of_type("comm_msg"))
     assert "runs: 1" in notebook.fix().text
+
+
+def test_the_link_finishes_a_stopped_cell_without_the_guard(notebook):
+    notebook.limit(None)
+    notebook.guard(150)
+    refused = click(notebook, notebook.run(STOPPED + "\nawait __import__('asyncio').sleep(0.01)"), UNGUARDED)
+    assert "%nbmem fix --unguarded" in str(refused.of_type("comm_msg"))
+    assert "runs: 1" in notebook.fix("--unguarded").text
+
+    notebook.ok("del block")
+    applied = click(notebook, notebook.run(STOPPED), UNGUARDED)
+    assert "".join(one["text"] for one in applied.of_type("stream")) == "runs: 2\n"
+
+
+def test_only_three_fixes_have_buttons(notebook):
+    card = """
+        from nbmem.ipython.widgets import incident_card
+        from nbmem.records import Cell, Finding, Fix, Incident
+        fixes = tuple(Fix(f"Way {number}", "same-results") for number in range(1, 6))
+        card = incident_card(Incident("error", "host", "Out", Cell(""), findings=(Finding("x", "", (), fixes),)), print)
+    """
+    states = [one["data"]["state"] for one in notebook.ok(card).of_type("comm_open")]
+    assert [state.get("description") for state in states].count(APPLY) == 3
+    [fold] = [state["value"] for state in states if "More: fixes" in state.get("value", "")]
+    assert "Way 4" in fold and "Way 5" in fold and "%nbmem fix 4" in fold
 
 
 def test_an_outdated_card_turns_static(notebook):

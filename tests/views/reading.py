@@ -46,6 +46,12 @@ def page(record):
     return Page(render(record)["text/html"])
 
 
+def unfolded(record):
+    """The text of a card's HTML while its fold is closed."""
+    html = render(record)["text/html"]
+    return Page(re.sub(r"<details><summary[^>]*>More: .*</details>", "", html)).text
+
+
 def shows(record, *phrases):
     """Whether both forms say each phrase, in this order. Backticks and runs of spaces do not count."""
     pattern = ".*".join(re.escape(phrase) for phrase in phrases)

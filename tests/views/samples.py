@@ -227,6 +227,20 @@ INCIDENT = Incident(
     profile=replace(RUNNING, running=False, failed=True),
     notes=("The failed call's memory is released when the next cell starts. To look at it first, run `%debug`.",),
 )
+STOPPED = replace(
+    INCIDENT,
+    kind="stopped",
+    findings=(
+        replace(INCIDENT.findings[0], advice=(Advice("Score fewer rows at a time.", "validate(model, subset)"),)),
+        INCIDENT.findings[1],
+        Finding(
+            "allocator-cache",
+            "torch's cache holds 717 MiB.",
+            fixes=(Fix("Empty the cache", "same-results", frees=gib(0.7)),),
+        ),
+    ),
+    unguarded=Fix("Run again without the guard", "discards-data", "The kernel may be killed.", guarded=False),
+)
 DEATH = Incident(
     "kernel-death",
     "host",
@@ -280,6 +294,7 @@ REPORT = Report(STARTED, ACCOUNT, HOLDERS, HISTORY, INCIDENT)
 
 ALL = {
     "incident": INCIDENT,
+    "stopped": STOPPED,
     "death": DEATH,
     "unknown": UNKNOWN,
     "fix": DETACH,

@@ -4,10 +4,10 @@ import pytest
 
 from nbmem.records import EFFECTS, Advice, Cell, Edit, Finding, Fix, Splice
 from nbmem.units import GIB, MIB
-from nbmem.views import card_foot, card_head, colours, fix_row
+from nbmem.views import colours
 from tests.views import samples
-from tests.views.reading import Page, omits, page, shows, text
-from tests.views.samples import DEATH, INCIDENT, OUTCOME, UNKNOWN
+from tests.views.reading import omits, page, shows, text, unfolded
+from tests.views.samples import DEATH, INCIDENT, OUTCOME, STOPPED, UNKNOWN
 
 
 def test_card_says_what_where_why_and_what_to_do():
@@ -21,19 +21,47 @@ def test_card_says_what_where_why_and_what_to_do():
         *("1", "Run validate()", "frees about 14.0 GiB", "same results", "Resume In[4] at line 9"),
         *("2", "Keep only detached", "slower than fix 1"),
         *("3", "Delete baseline", "discards data"),
-        *("Or type: %nbmem fix 1", "%nbmem fix 1 --dry-run"),
         "released when the next cell starts",
+        *("Type %nbmem fix 1", "%nbmem fix 1 --dry-run"),
     )
     assert omits(INCIDENT, "Largest holders")
-    assert len(page(INCIDENT).named("details")) == 3
+    assert len(page(INCIDENT).named("details")) == 4
     assert not page(INCIDENT).named("img")
 
 
-def test_pieces_make_up_the_card():
-    pieces = [card_head(INCIDENT), *(fix_row(n, fix) for n, fix in enumerate(INCIDENT.fixes, 1)), card_foot(INCIDENT)]
-    assert "".join(Page(piece.html).text for piece in pieces) == page(INCIDENT).text
-    assert " ".join(piece.text for piece in pieces).split() == text(INCIDENT).split()
-    assert not Page(fix_row(1, samples.NO_GRAD, preview=False).html).named("details")
+def test_two_causes_and_three_fixes_are_shown_and_all_else_is_in_one_fold():
+    seen, whole = unfolded(STOPPED), page(STOPPED).text
+    assert all(phrase in seen for phrase in ("runs with gradients on", "Also: baseline holds", "Delete baseline"))
+    for phrase in ("4Empty the cache", "%nbmem fix 4", "cache holds", "Score fewer rows", "to a peak of", "%debug"):
+        assert phrase in whole and phrase not in seen
+    assert whole.count("More: ") == 1 and "More: fixes, causes, advice, timeline, notes" in whole
+    assert omits(replace(INCIDENT, notes=()), "More")
+
+
+def test_plain_text_keeps_further_fixes_and_notes_but_not_advice_beside_a_fix():
+    assert shows(STOPPED, "3", "Delete baseline", "4", "Empty the cache", "cache holds", "%debug", "%nbmem fix 1")
+    assert "Score fewer rows" not in text(STOPPED)
+
+
+def test_a_cause_without_a_fix_shows_two_pieces_of_advice():
+    advice = tuple(Advice(f"Try {way}.") for way in ("this", "that", "a third way"))
+    incident = replace(INCIDENT, findings=(Finding("x", "Why.", advice=advice),))
+    assert shows(incident, "Try this.", "Try that.", "Try a third way.")
+    assert "Try that." in unfolded(incident) and "third" not in unfolded(incident)
+
+
+@pytest.mark.parametrize("findings", [INCIDENT.findings, UNKNOWN.findings])
+def test_running_without_the_guard_is_one_line_with_no_number(findings):
+    incident = replace(STOPPED, findings=findings)
+    line = "Run again without the guard: %nbmem fix --unguarded. The kernel may be killed."
+    assert text(incident).splitlines()[-1] == line and line in unfolded(incident)
+    assert len(page(incident).of_class("ordinal")) == len(incident.fixes)
+    assert omits(incident, f"fix {len(incident.fixes) + 1}")
+
+
+def test_what_a_fix_needs_is_said_in_place_of_what_it_frees():
+    incident = replace(INCIDENT, findings=(Finding("x", "Why.", fixes=(replace(samples.NO_GRAD, needs=6 * GIB),)),))
+    assert shows(incident, "needs about 6.0 GiB") and omits(incident, "frees")
 
 
 def test_advice_has_code_and_no_number_or_command():
@@ -45,7 +73,8 @@ def test_advice_has_code_and_no_number_or_command():
 def test_advice_for_the_likeliest_cause_precedes_fixes_for_lesser_ones():
     lesser = replace(INCIDENT.findings[1], advice=(Advice("Use a larger card."),))
     incident = replace(INCIDENT, findings=(*DEATH.findings, lesser))
-    assert shows(incident, "Read only the columns", "Delete baseline", "Use a larger card.", "Or type")
+    assert shows(incident, "Read only the columns", "Delete baseline", "%nbmem fix 1")
+    assert "Use a larger card." in page(incident).text
     assert text(incident).count("Read only the columns") == 1
 
 

@@ -10,7 +10,7 @@ from nbmem.errors import Refusal
 from nbmem.records import History, Holders
 from nbmem.views import write_report
 from tests.views.reading import Page, omits, shows
-from tests.views.samples import REPORT
+from tests.views.samples import REPORT, STOPPED
 
 posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX permissions and limits")
 
@@ -26,7 +26,7 @@ def keys(value, path=""):
 
 def test_report_has_every_chapter_and_no_command():
     assert shows(REPORT, "Tesla T4", "Out of GPU memory", "Disk", "Highest peaks", "get_dummies")
-    assert omits(REPORT, "Or type")
+    assert omits(replace(REPORT, incident=STOPPED), "%nbmem fix")
     assert omits(replace(REPORT, incident=None, history=History(()), holders=Holders()), "Last failure")
 
 
