@@ -3,7 +3,7 @@
 import pytest
 from playwright.sync_api import expect
 
-from tests.frontend.cells import HOG, NOTEBOOK
+from tests.frontend.cells import GUARD, HOG, NOTEBOOK, STOPPED, UNGUARDED
 
 pytestmark = pytest.mark.browser
 
@@ -32,4 +32,14 @@ def test_the_buttons_and_the_dashboard_work_inline_and_are_static_on_reopening(n
         expect(lab.cell(id).get_by_text("model not found")).to_be_attached()
         expect(lab.shown(id, text)).to_have_count(1)
         expect(lab.shown(id, "model not found")).to_have_count(0)
+    lab.tidy()
+
+
+def test_the_link_finishes_a_stopped_cell_beneath_its_card(new_tab):
+    lab = new_tab(has_extension=False).visit()
+    lab.open(lab.write(NOTEBOOK | {"limit": GUARD, "hog": STOPPED}))
+    lab.run("load", "limit", "hog")
+    lab.button("hog", UNGUARDED).click()
+    expect(lab.shown("hog", "runs: 1")).to_have_count(1)
+    expect(lab.button("hog", UNGUARDED)).to_have_count(0)
     lab.tidy()

@@ -182,7 +182,7 @@ def test_running_without_the_guard_is_never_the_suggestion(tight, first_line, co
 
 def test_only_a_stopped_cell_can_be_run_without_the_guard(tight):
     tight.ok("%config NbMem.guard = False")
-    assert "--unguarded" not in tight.run("bytearray(2**50)").text
+    assert tight.fail("bytearray(2**50)")["unguarded"] is None
     assert "UsageError: This failure has no run without the guard" in tight.run("%nbmem fix --unguarded").error
 
 
