@@ -31,7 +31,8 @@ def test_javascript(browser):
     module = "data:text/javascript," + quote((EXTENSION / "wording.js").read_text(encoding="utf-8"))
     script = """async ([module, name, cases]) => {
         const wording = await import(module);
-        return cases.map(([given]) => [given, wording[name](given)]);
+        return cases.map(([given]) => wording[name](given));
     }"""
     with browser.new_page() as page:
-        assert {name: page.evaluate(script, [module, name, cases]) for name, cases in CASES.items()} == CASES
+        for name, cases in CASES.items():
+            assert page.evaluate(script, [module, name, cases]) == [said for _, said in cases], name
