@@ -2,13 +2,12 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from types import ModuleType
 from typing import Any, NamedTuple
 
 from nbmem.errors import contained
-from nbmem.ipython.outputs import BLANK, Output, bundle_of
+from nbmem.ipython.outputs import BLANK, Output
 from nbmem.shell import Shell
-from nbmem.views.markup import GAP, Piece, stack
+from nbmem.views.markup import GAP, Piece, bundle_of, stack
 
 Builder = Callable[[Any], Any]  # given the module `nbmem.ipython.widgets`, makes a widget
 
@@ -50,7 +49,8 @@ class CardOutput:
         if self._shell.is_attended and (self._root is not None or self._output is None):
             # Cards are made when memory is short, and one without buttons is better than none.
             with contained("Making the buttons"), suppress(MemoryError, ImportError):
-                widgets = _widgets()
+                from nbmem.ipython import widgets  # ipywidgets takes a tenth of a second to import
+
                 widget = build(widgets)
                 self._root = self._root or widgets.RootBox()
                 return widget
@@ -63,7 +63,7 @@ class CardOutput:
         if any(entry.widget is not None for entry in entries):
             root.show([entry.widget or entry.piece for entry in entries])
             self._output = self._shown(self._output, {**bundle, **root.bundle})
-            self._fallback = self._shown(self._fallback, _widgets().static_fallback(bundle))
+            self._fallback = self._shown(self._fallback, root.static_fallback(bundle))
             return
         self._output = self._shown(self._output, bundle)
         if root is not None and self._fallback is not None:
@@ -76,9 +76,3 @@ class CardOutput:
             return Output(self._shell, bundle)
         output.update(bundle)
         return output
-
-
-def _widgets() -> ModuleType:
-    from nbmem.ipython import widgets  # ipywidgets takes a tenth of a second to import
-
-    return widgets

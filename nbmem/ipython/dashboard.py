@@ -61,7 +61,7 @@ class Dashboard:
         self._widgets = widgets
         self._account, self._run, self._message, self._history = (widgets.text() for _ in range(4))
         self._holders = widgets.column([])
-        self._warn = widgets.warner(self._message)
+        self._button = partial(widgets.button, warn=widgets.warner(self._message))
         buttons = [
             self._button(FREE.label, partial(self._perform, FREE)),
             self._button("Refresh", self._refresh),
@@ -71,9 +71,6 @@ class Dashboard:
         self._draw(self._report)
         parts = [self._account, self._run, heading, self._holders, widgets.row(buttons, "buttons"), self._message]
         return widgets.column([*parts, self._history], "box")
-
-    def _button(self, label: str, on_click: Callable[[], None], style: str = "") -> Any:
-        return self._widgets.button(label, on_click, self._warn, style=style)
 
     def _refresh(self) -> None:
         self._session.require_turn()
@@ -99,7 +96,7 @@ class Dashboard:
 
         def ask(action: HolderAction) -> None:
             # Cancel lands where Delete was, so that a double click deletes nothing.
-            confirm = self._button(action.label, partial(self._perform, action), "danger")
+            confirm = self._button(action.label, partial(self._perform, action), style="danger")
             question = widgets.text(block("warning", sentence(action.question)))
             widgets.replace_children(line, [question, confirm, self._button("Cancel", show_buttons)])
 

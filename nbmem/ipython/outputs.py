@@ -4,18 +4,12 @@ import os
 from collections.abc import Mapping
 
 from nbmem.shell import Shell
-from nbmem.views.markup import Piece, standalone
 
 Bundle = Mapping[str, object]
 
 BLANK: Bundle = {"text/plain": "", "text/html": ""}
 # By this the extension tells nbmem's outputs from the cell's own, which it keeps when it resumes the cell.
 _MARK: Bundle = {"nbmem": {}}
-
-
-def bundle_of(piece: Piece) -> Bundle:
-    text, html = standalone(piece)
-    return {"text/plain": text, "text/html": html}
 
 
 class Output:

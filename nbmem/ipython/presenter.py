@@ -11,13 +11,14 @@ from nbmem.ipython.dashboard import Dashboard
 from nbmem.ipython.holder_actions import HolderActions
 from nbmem.ipython.live_view import LiveView
 from nbmem.ipython.options import NbMem
-from nbmem.ipython.outputs import Output, bundle_of
+from nbmem.ipython.outputs import Output
 from nbmem.ipython.panel_data import PanelData
 from nbmem.records import Edit, Incident, Outcome, Profile, render
 from nbmem.session import FixRunner, Request, Session
 from nbmem.shell import Shell
 from nbmem.views import summary_line
 from nbmem.views.blocks import remark
+from nbmem.views.markup import bundle_of
 
 _IN_SIDEBAR = "The memory panel is in the right sidebar."
 

@@ -26,11 +26,6 @@ def _style(name: str) -> str:
     return f"<style>{' '.join(rules.split())}</style>"
 
 
-def static_fallback(bundle: Bundle) -> Bundle:
-    hidden = f'<div class="nbmem-understudy" style="display:none">{bundle["text/html"]}</div>'
-    return {"text/plain": "", "text/html": _style("static_fallback.css") + hidden}
-
-
 class RootBox:
     """The outermost widget of a `CardOutput`. It closes each widget that leaves it."""
 
@@ -42,6 +37,10 @@ class RootBox:
 
     def show(self, parts: Sequence[Widget | Piece]) -> None:
         replace_children(self._box, [self._style, *(text(part) if isinstance(part, Piece) else part for part in parts)])
+
+    def static_fallback(self, bundle: Bundle) -> Bundle:
+        hidden = f'<div class="nbmem-understudy" style="display:none">{bundle["text/html"]}</div>'
+        return {"text/plain": "", "text/html": _style("static_fallback.css") + hidden}
 
     def close(self) -> None:
         _close(self._box)

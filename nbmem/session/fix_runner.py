@@ -186,16 +186,9 @@ class FixRunner:
 
 
 def _first_automatic(incident: Incident, request: Request | None, tried: list[Fix]) -> Fix | None:
-    same_results_only = request is not None and request.fix
     repeats = [(fix.title, fix.edits) for fix in tried]
-    for fix in incident.fixes:
-        if (
-            fix.automatic
-            and (fix.title, fix.edits) not in repeats
-            and (fix.effect == "same-results" or not same_results_only)
-        ):
-            return fix
-    return None
+    untried = (fix for fix in incident.fixes if fix.automatic and (fix.title, fix.edits) not in repeats)
+    return next((fix for fix in untried if fix.effect == "same-results" or not (request and request.fix)), None)
 
 
 def _outcome(

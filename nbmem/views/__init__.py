@@ -25,7 +25,7 @@ from nbmem.views.card import card_view
 from nbmem.views.fixes import fix_view
 from nbmem.views.history import history_view
 from nbmem.views.holders import holder_view, holders_view
-from nbmem.views.markup import Piece, standalone
+from nbmem.views.markup import Piece, bundle_of
 from nbmem.views.outcomes import outcome_view
 from nbmem.views.profiles import profile_view, summary_line
 from nbmem.views.reports import report_view, write_report
@@ -36,11 +36,7 @@ R = TypeVar("R", bound=Record)
 
 
 def _register(kind: type[R], view: Callable[[R], Piece]) -> None:
-    def bundle(record: R) -> dict[str, str]:
-        text, html = standalone(view(record))
-        return {"text/plain": text, "text/html": html}
-
-    render.register(kind, bundle)
+    render.register(kind, lambda record: bundle_of(view(record)))
 
 
 _register(Profile, profile_view)

@@ -28,6 +28,7 @@ def card_view(incident: Incident, *, commands: bool = True) -> Piece:
 def card_head(incident: Incident) -> Piece:
     """What happened, where, and why."""
     first, second, *_ = [*(finding.summary for finding in incident.findings), "", ""]
+    has_cause = incident.findings and incident.findings[0].cause != "unknown"
     return stack(
         headline(incident.headline),
         _where(incident),
@@ -36,7 +37,7 @@ def card_head(incident: Incident) -> Piece:
         parts_bar(incident.parts, incident.total),
         *map(_advice, _leading_advice(incident)),
         paragraph(second and f"Also: {second}", "quiet small"),
-        _holders(incident),
+        NOTHING if has_cause else section("Largest holders", holders_table(incident.holders, _MOST_HOLDERS)),
     )
 
 
@@ -72,12 +73,6 @@ def _curve(incident: Incident) -> Piece:
         return NOTHING
     place = incident.place if incident.place in uses(profile) else "host"
     return stack(GAP, climb(profile, place))
-
-
-def _holders(incident: Incident) -> Piece:
-    if incident.findings and incident.findings[0].cause != "unknown":
-        return NOTHING
-    return section("Largest holders", holders_table(incident.holders, _MOST_HOLDERS))
 
 
 def _leading_advice(incident: Incident) -> tuple[Advice, ...]:

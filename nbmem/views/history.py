@@ -1,6 +1,7 @@
 """Cells ranked by their peaks and by what they kept."""
 
 from collections.abc import Callable, Sequence
+from operator import attrgetter
 
 from nbmem.records import History, Leak, Profile
 from nbmem.units import MIB, plural
@@ -15,6 +16,7 @@ from nbmem.views.wording import first_line, format_change, format_estimate, form
 _MOST_BY_PEAK = 10
 _MOST_BY_KEPT = 5
 _MOST_LEAKS = 5
+_peak, _kept = attrgetter("peak"), attrgetter("kept")
 
 
 def history_view(history: History) -> Piece:
@@ -35,14 +37,6 @@ def history_view(history: History) -> Piece:
         section("Kept the most", _table(by_kept, leaks, _kept, lambda use: format_change(use.kept))),
         notes([counts + "."]),
     )
-
-
-def _peak(use: Use) -> int:
-    return use.peak
-
-
-def _kept(use: Use) -> int:
-    return use.kept
 
 
 def _ranked(profiles: Sequence[Profile], figure: Callable[[Use], int]) -> list[Profile]:

@@ -105,3 +105,8 @@ def standalone(piece: Piece) -> Piece:
     # In a Markdown export, an empty line would end the block of HTML.
     html = tag("div", "view", piece.html.replace("\n", "&#10;"))
     return Piece(text, f'<div class="tex2jax_ignore mathjax_ignore">{html}</div>')
+
+
+def bundle_of(piece: Piece) -> dict[str, str]:
+    text, html = standalone(piece)
+    return {"text/plain": text, "text/html": html}

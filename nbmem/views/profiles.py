@@ -32,14 +32,11 @@ def profile_view(profile: Profile) -> Piece:
 
 
 def profile_top(profile: Profile) -> Piece:
-    return stack(_status(profile), panels(profile))
-
-
-def panels(profile: Profile) -> Piece:
     """A gauge and a timeline for each place, side by side, so that a GPU that comes into use adds no height."""
     places = uses(profile)
     width = {1: 100, 2: 50, 4: 50}.get(len(places), 33.3)
-    return block("panels", stack(*(_panel(profile, place, use, width) for place, use in places.items())))
+    panels = stack(*(_panel(profile, place, use, width) for place, use in places.items()))
+    return stack(_status(profile), block("panels", panels))
 
 
 def climb(profile: Profile, place: str) -> Piece:
