@@ -77,8 +77,8 @@ class Cards:
         return _Card(self._clicked or CardOutput(self._shell), object())
 
     def _open_incident(self) -> Incident | None:
-        case = self._session.case
-        return case.incident if case and not case.closed_because else None
+        fixable = self._session.fixable
+        return fixable.incident if fixable and not fixable.closed_because else None
 
     def _draw_outcome(self, card: _Card, outcome: Outcome) -> None:
         def build(widgets: Any) -> Any:

@@ -63,12 +63,12 @@ class Block(ABC):
     def home(self) -> str:
         return record.home if (record := self.record) else self.place
 
-    def arrive(self, place: str, home: str) -> None:
+    def set_place(self, place: str, home: str) -> None:
         self.place = place
         if place != home:
             _offloaded[self._key] = OffloadRecord(home, place, self._watch())
 
-    def obstruct(self, obstacle: str) -> None:
+    def note_obstacle(self, obstacle: str) -> None:
         self.obstacle = self.obstacle or obstacle
 
 
@@ -77,7 +77,7 @@ class TensorBlock(Block):
     storage: Any
     tensors: dict[int, Any] = field(default_factory=dict)  # by id
     gradients: set[int] = field(default_factory=set)  # the ids of those that are another tensor's `grad`
-    leader: "TensorBlock | None" = None  # for a gradient or optimizer state, the block of its parameter
+    parameter: "TensorBlock | None" = None  # for a gradient or optimizer state, the block of its parameter
 
     def __post_init__(self) -> None:
         self.place = record.place if (record := self.record) else storage_spans(self.storage)[0].place
@@ -93,8 +93,8 @@ class TensorBlock(Block):
     @property
     def home(self) -> str:
         """What was made for a parameter while that was off its device has to go there with it."""
-        if self.record is None and self.leader and is_device(self.leader.home):
-            return self.leader.home
+        if self.record is None and self.parameter and is_device(self.parameter.home):
+            return self.parameter.home
         return super().home
 
     @property

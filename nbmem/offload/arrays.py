@@ -27,7 +27,7 @@ _MOST_CONTAINERS = 200_000
 def vet_arrays(blocks: Sequence[ArrayBlock], stores: Sequence[dict[str, Any]], deadline: float) -> None:
     """Add the views and references that lie beneath `stores` to each block, and note what stands in its way."""
     for block in blocks:
-        block.obstruct(_obstacle(block))
+        block.note_obstacle(_obstacle(block))
     if not (blocks := [block for block in blocks if not block.obstacle]):
         return
     search = _Search(blocks, stores)
@@ -37,10 +37,10 @@ def vet_arrays(blocks: Sequence[ArrayBlock], stores: Sequence[dict[str, Any]], d
     tensors = _tensor_addresses(stores, deadline) if unknown else []
     for block in unknown:
         if any(address in range(block.address, block.address + block.size) for address in tensors):
-            block.obstruct("shares its memory with a torch tensor, which could not follow it")
-        block.obstruct("has a reference that cannot be rebound, in a closure, a traceback or a library's object")
+            block.note_obstacle("shares its memory with a torch tensor, which could not follow it")
+        block.note_obstacle("has a reference that cannot be rebound, in a closure, a traceback or a library's object")
     for block in blocks:
-        block.obstruct(_obstacle(block))
+        block.note_obstacle(_obstacle(block))
 
 
 def _obstacle(block: ArrayBlock) -> str:
@@ -118,7 +118,7 @@ class _Search:
             return
         block.slots.append(Slot(container, key, id(array)))
         if is_a(container, tuple):
-            block.obstruct("is also in a tuple, which cannot be changed")
+            block.note_obstacle("is also in a tuple, which cannot be changed")
         while is_a(array, "numpy.ndarray"):
             block.arrays[id(array)] = array
             array = base_of(array)

@@ -9,7 +9,7 @@ from nbmem.holders.passive import MISSING, resolve
 from nbmem.offload import Progress
 from nbmem.offload.allocations import OffloadRecord
 from nbmem.offload.find import BlockSearch
-from nbmem.offload.release import footprint, give_back, release_frames
+from nbmem.offload.release import footprint, release_frames, return_unused
 from nbmem.offload.rescued_models import RescuedModels
 from nbmem.offload.route import Moved, Router
 from nbmem.probes import Probes
@@ -57,12 +57,12 @@ class Offloader:
         before, names = footprint(self._probes), list(dict.fromkeys(names))
         search = BlockSearch(self._shell).add_names(names)
         try:
-            moved = self._router.take_away(search, names, place)
+            moved = self._router.offload(search, names, place)
         finally:  # also of a move that stopped halfway
             self._note_offloaded(names, search)
             subject = _subject(names, search)
             del search
-        freed = give_back(self._probes, {place: size for place, size in before.items() if place in moved.origins})
+        freed = return_unused(self._probes, {place: size for place, size in before.items() if place in moved.origins})
         return _sentences(f"Moved {subject}: {moved.summary}.", freed, _left_behind(moved))
 
     def restore(self, names: Sequence[str]) -> str:
@@ -86,15 +86,15 @@ class Offloader:
         for name in [name for name, value in self._shell.outputs().items() if id(value) in identities]:
             self._shell.drop_output(name)
         if (error := self._shell.last_error()) and identities & set(map(id, tracebacks.frame_locals(error).values())):
-            notices = self._rescued.take_in(error, ignoring=identities)
+            notices = self._rescued.rescue_from(error, ignoring=identities)
             release_frames(error, self._shell)
         aliases = [name for name, value in self._shell.variables().items() if id(value) in identities]
         still_held = f"The same data is still in {listed(aliases)}." if aliases else ""
-        return _sentences(f"Deleted {listed(names)}.", give_back(self._probes, before), still_held, *notices)
+        return _sentences(f"Deleted {listed(names)}.", return_unused(self._probes, before), still_held, *notices)
 
     def rescue(self, error: BaseException) -> list[str]:
         """Keep the models and optimizers that only the error's frames hold, and say how to get them back."""
-        return self._rescued.take_in(error)
+        return self._rescued.rescue_from(error)
 
     def close(self) -> None:
         """What has been moved stays where it is, and usable."""
@@ -103,7 +103,7 @@ class Offloader:
 
     def _restore_variables(self, names: Sequence[str]) -> str:
         search = BlockSearch(self._shell).add_names(names)
-        if (moved := self._router.bring_home(search, names)) is None:
+        if (moved := self._router.restore(search, names)) is None:
             raise Refusal(f"Nothing in {listed(names)} has been moved; `%nbmem top` shows where things are.")
         for name in () if moved.left else (*names, *search.companions):
             self._offloaded.pop(name, None)
@@ -111,13 +111,13 @@ class Offloader:
 
     def _restore_rescued(self, name: str) -> str:
         """Even with no room to move them back, the objects are the user's again."""
-        renamed, search = self._rescued.hand_back(name)
+        renamed, search = self._rescued.bind_to_variables(name)
         names = list(renamed.values())
         said = f"Restored {listed(list(renamed))} from the failed frames"
         if names != list(renamed):
             said += f", as {listed(names)} so that nothing is overwritten"
         try:
-            moved = self._router.bring_home(search, names)
+            moved = self._router.restore(search, names)
         except Refusal as refusal:
             return f"{said}, but moved nothing back. {refusal} Type `%nbmem restore {' '.join(names)}` to try again."
         finally:

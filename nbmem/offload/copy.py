@@ -25,7 +25,7 @@ class TensorCopy:
             on_host = piece.cpu()
             yield _memory_at(on_host.data_ptr(), len(on_host))
 
-    def lay_over(self, mapping: mmap.mmap, offset: int) -> Switch:
+    def map_from(self, mapping: mmap.mmap, offset: int) -> Switch:
         mapped = self._torch.frombuffer(mapping, dtype=self._torch.uint8, count=self._block.size, offset=offset)
         return self._switch_to(mapped.untyped_storage())
 
@@ -43,25 +43,25 @@ class TensorCopy:
         return self._torch.empty(0, dtype=self._torch.uint8, device=storage.device).set_(storage)
 
     def _switch_to(self, storage: Any) -> Switch:
-        pairs = [(tensor, self._twin(tensor, storage)) for tensor in self._block.tensors.values()]
+        pairs = [(tensor, self._view_on(tensor, storage)) for tensor in self._block.tensors.values()]
 
         def switch() -> None:
             # Unlike `set_`, this can change the device, and autograd does not take it for a change of values.
-            for tensor, twin in pairs:
-                tensor.data = twin
+            for tensor, view in pairs:
+                tensor.data = view
             self._block.storage = storage
 
         return switch
 
-    def _twin(self, tensor: Any, storage: Any) -> Any:
+    def _view_on(self, tensor: Any, storage: Any) -> Any:
         """The same view of another storage. Assigning to `data` takes over these flags too."""
         torch = self._torch
         with torch.inference_mode(tensor.is_inference()):
-            twin = torch.empty(0, dtype=tensor.dtype, device=storage.device)
-            twin.set_(storage, tensor.storage_offset(), tensor.size(), tensor.stride())
-        torch._C._set_conj(twin, tensor.is_conj())
-        torch._C._set_neg(twin, tensor.is_neg())
-        return twin
+            view = torch.empty(0, dtype=tensor.dtype, device=storage.device)
+            view.set_(storage, tensor.storage_offset(), tensor.size(), tensor.stride())
+        torch._C._set_conj(view, tensor.is_conj())
+        torch._C._set_neg(view, tensor.is_neg())
+        return view
 
 
 class ArrayCopy:
@@ -72,7 +72,7 @@ class ArrayCopy:
         memory = _memory_at(self._block.address, self._block.size)
         return (memory[start : start + PIECE] for start in range(0, len(memory), PIECE))
 
-    def lay_over(self, mapping: mmap.mmap, offset: int) -> Switch:
+    def map_from(self, mapping: mmap.mmap, offset: int) -> Switch:
         owner = self._block.owner
         return self._switch_to(self._ndarray(owner.shape, owner.dtype, mapping, offset, owner.strides))
 
@@ -88,21 +88,21 @@ class ArrayCopy:
 
     def _switch_to(self, owner: Any) -> Switch:
         block, flat = self._block, owner.ravel("K")
-        twins = {key: owner if old is block.owner else self._twin(old, flat) for key, old in block.arrays.items()}
-        for key, twin in reversed(twins.items()):  # the owner last: no view of a locked array can be unlocked
-            twin.flags.writeable = block.arrays[key].flags.writeable
+        views = {key: owner if old is block.owner else self._view_on(old, flat) for key, old in block.arrays.items()}
+        for key, view in reversed(views.items()):  # the owner last: no view of a locked array can be unlocked
+            view.flags.writeable = block.arrays[key].flags.writeable
         slots = block.slots
-        moved_slots = [slot._replace(array_id=id(twins[slot.array_id])) for slot in slots]
-        moved_arrays = {id(twin): twin for twin in twins.values()}
+        moved_slots = [slot._replace(array_id=id(views[slot.array_id])) for slot in slots]
+        moved_arrays = {id(view): view for view in views.values()}
 
         def switch() -> None:
             for container, key, array_id in slots:
-                container_class(container).__setitem__(container, key, twins[array_id])
+                container_class(container).__setitem__(container, key, views[array_id])
             block.arrays, block.slots = moved_arrays, moved_slots
 
         return switch
 
-    def _twin(self, view: Any, flat: Any) -> Any:
+    def _view_on(self, view: Any, flat: Any) -> Any:
         offset = address_of(view) - self._block.address if view.size else 0
         return self._ndarray(view.shape, view.dtype, flat, offset, view.strides if view.size else None)
 

@@ -79,7 +79,7 @@ class BlockSearch:
             vet_arrays([block for block in blocks if isinstance(block, ArrayBlock)], stores, self._deadline)
         for block in blocks:
             if block.unchecked and not estimate:
-                block.obstruct("may share its memory, and there was not the time or memory to find out with what")
+                block.note_obstacle("may share its memory, and there was not the time or memory to find out with what")
         stuck = [block for block in blocks if block.obstacle]
         worst = max(stuck, key=lambda block: (block.essential, block.size), default=None)
         left = f"`{worst.path}` {worst.obstacle}." if worst else self._unsupported
@@ -109,7 +109,7 @@ class BlockSearch:
         if id(owner) not in self._array_blocks and (block := ArrayBlock(path, {id(owner): owner})).size:
             self._array_blocks[id(owner)] = block
 
-    def _add_tensor(self, path: str, tensor: Any, leader: TensorBlock | None = None) -> TensorBlock | None:
+    def _add_tensor(self, path: str, tensor: Any, parameter: TensorBlock | None = None) -> TensorBlock | None:
         if (storage := storage_of(tensor)) is None:
             self._unsupported = (
                 f"`{path}` is a sparse, quantized, nested or wrapped tensor, which cannot move in place."
@@ -121,9 +121,9 @@ class BlockSearch:
             block = self._tensor_blocks[storage._cdata] = TensorBlock(path, storage)
             if block.place == "host" and not storage.resizable():  # it may lie in a file that the user has mapped
                 block.place = self._mappings.place(block.address) or "host"
-        if leader is not None and leader is not block and leader.leader is None:
-            block.leader = leader
-        block.essential |= leader is not None or is_a(tensor, "torch.nn.Parameter")
+        if parameter is not None and parameter is not block and parameter.parameter is None:
+            block.parameter = parameter
+        block.essential |= parameter is not None or is_a(tensor, "torch.nn.Parameter")
         if id(tensor) not in self._block_of:
             block.tensors[id(tensor)], self._block_of[id(tensor)] = tensor, block
             if tensor._base is not None:

@@ -20,10 +20,10 @@ def free_hidden(shell: Shell, probes: Probes, before: dict[str, int]) -> str:
     """Drop the output cache, return all that is unused to the system, and say how much came back since `before`."""
     for name in list(shell.outputs()):
         shell.drop_output(name)
-    return f"Dropped stored outputs and tracebacks, and emptied the caches. {give_back(probes, before)}"
+    return f"Dropped stored outputs and tracebacks, and emptied the caches. {return_unused(probes, before)}"
 
 
-def give_back(probes: Probes, before: Mapping[str, int]) -> str:
+def return_unused(probes: Probes, before: Mapping[str, int]) -> str:
     """Return all that is unused to the system, and say how much came back in the places of `before`."""
     collect_garbage(empty_device_cache=True)
     now = footprint(probes)

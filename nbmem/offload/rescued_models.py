@@ -26,25 +26,25 @@ class RescuedModels:
     def objects(self) -> dict[str, object]:
         return {name: value for rescue in self._rescues for name, value in list(rescue.objects.items())}
 
-    def take_in(self, error: BaseException, ignoring: Set[int] = frozenset()) -> list[str]:
+    def rescue_from(self, error: BaseException, ignoring: Set[int] = frozenset()) -> list[str]:
         """Rescue from the error's frames all but the objects with these ids. Returns what the user should be told."""
         if (rescue := find_models_in_frames(error, self._shell, ignoring)) is None:
             return []
-        notices = self._make_way()
+        notices = self._evict_if_full()
         self._register(rescue)
         tracebacks.clear(error)  # the failed step's graph pins the weights where they are
         collect_garbage()
         names = list(rescue.objects)
         it = "them" if names[1:] else "it"
         try:
-            where = f"and moved {self._router.take_away(self._search(rescue), names).summary}."
+            where = f"and moved {self._router.offload(self._search(rescue), names).summary}."
         except Refusal as refusal:
             where = f"in place. {refusal}"
         collect_garbage(empty_device_cache=True)
         kept = f"Only the failed frames held {listed(names)}, so nbmem kept {it} {where}"
         return [f"{kept} Type `%nbmem restore {names[0]}` to get {it} back.", *notices]
 
-    def hand_back(self, name: str) -> tuple[dict[str, str], BlockSearch]:
+    def bind_to_variables(self, name: str) -> tuple[dict[str, str], BlockSearch]:
         """Make variables of an object and those rescued with it. Returns their new names, and what had been moved."""
         rescue = next(rescue for rescue in self._rescues if name in rescue.objects)
         search, renamed = self._search(rescue), {}
@@ -68,9 +68,9 @@ class RescuedModels:
             rescue.objects[self._free_name(name)] = value
         if rescue.model is not None and (model := rescue.model()) is not None:
             # An optimizer must not keep the weights of a model that the user has let go of.
-            rescue.model = weakref.ref(model, partial(_let_go, weakref.ref(rescue)))
+            rescue.model = weakref.ref(model, partial(_forget_rescue, weakref.ref(rescue)))
 
-    def _make_way(self) -> list[str]:
+    def _evict_if_full(self) -> list[str]:
         """With no place left, give up the least trained: hours of work outlast any number of quick retries."""
         self._rescues = [rescue for rescue in self._rescues if rescue.objects]
         if len(self._rescues) < MOST_RESCUES:
@@ -86,6 +86,6 @@ class RescuedModels:
         return next(free for number in count(1) if (free := f"{name}_{number}" if number > 1 else name) not in taken)
 
 
-def _let_go(reference: "weakref.ref[ModelsInFrames]", _: object) -> None:
+def _forget_rescue(reference: "weakref.ref[ModelsInFrames]", _: object) -> None:
     if (rescue := reference()) is not None:
         rescue.objects.clear()

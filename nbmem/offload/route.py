@@ -1,4 +1,4 @@
-"""Takes what a survey found away from where it is, or home again."""
+"""Chooses where the blocks that a search found go, and moves them there or back."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -26,7 +26,7 @@ class Router:
         self._probes, self._progress = probes, progress
         self.folder: str | None = None
 
-    def take_away(self, search: BlockSearch, names: Sequence[str], place: str | None = None) -> Moved:
+    def offload(self, search: BlockSearch, names: Sequence[str], place: str | None = None) -> Moved:
         """From `place`; by default from the devices or, if nothing is on one, from the host."""
         places = {block.place for block in search.blocks}
         origins = {place} if place else set(filter(is_device, places)) or {"host"}
@@ -38,7 +38,7 @@ class Router:
         destination = destinations.away_from(selection.blocks[0].place, selection.size)
         return self._move(dict.fromkeys(selection.blocks, destination), selection.left, destinations, names)
 
-    def bring_home(self, search: BlockSearch, names: Sequence[str]) -> Moved | None:
+    def restore(self, search: BlockSearch, names: Sequence[str]) -> Moved | None:
         """None if everything is at home."""
         if all(block.place == block.home for block in search.blocks):
             return None

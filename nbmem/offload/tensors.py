@@ -43,7 +43,7 @@ def vet_tensors(blocks: Sequence[TensorBlock], stores: Sequence[object], deadlin
     if doubtful := [block for block in blocks if _has_unknown_users(block) or _may_be_borrowed(block)]:
         _search_the_process(doubtful, stores, deadline)
     for block in blocks:
-        block.obstruct(_obstacle(block))
+        block.note_obstacle(_obstacle(block))
 
 
 def _has_unknown_users(block: TensorBlock) -> bool:
@@ -70,7 +70,7 @@ def _search_the_process(blocks: Sequence[TensorBlock], stores: Sequence[object],
             for block in by_address[bisect_right(ends, start) : bisect_left(starts, start + size)]:
                 if not (block.record and is_a(one, "mmap.mmap")):  # its own spill file
                     what = next(words for kind, words in _BUFFERS.items() if is_a(one, kind))
-                    block.obstruct(f"shares its memory with {what}, which could not follow it")
+                    block.note_obstacle(f"shares its memory with {what}, which could not follow it")
         elif (storage := storage_of(one)) is not None and storage._cdata in by_storage:
             views = {id(tensor): tensor for tensor in (one, one._base) if tensor is not None}
             by_storage[storage._cdata].tensors.update(views)

@@ -26,15 +26,15 @@ class Transfer:
     def run(self) -> None:
         forget_freed()
         try:
-            self._carry(self._route)
+            self._move(self._route)
         except BaseException as error:
-            self._turn_back()
+            self._roll_back()
             if not isinstance(error, OSError | MemoryError | RuntimeError):
                 raise
             reason = str(getattr(error, "strerror", None) or error).partition("\n")[0][:200] or "out of memory"
             raise Refusal(f"The move stopped ({reason.rstrip('.')}); every object is still usable.") from None
 
-    def _turn_back(self) -> None:
+    def _roll_back(self) -> None:
         """A model can be used with half of it on disk, but not with half of it off its device."""
         self._total = 0
         crossed = {
@@ -43,9 +43,9 @@ class Transfer:
             if block.place != origin and (is_device(origin) or is_device(block.place))
         }
         with suppress(OSError, MemoryError, RuntimeError):  # no value is lost, and `restore` can finish this
-            self._carry(crossed)
+            self._move(crossed)
 
-    def _carry(self, route: Mapping[Block, str]) -> None:
+    def _move(self, route: Mapping[Block, str]) -> None:
         with without_torch_overrides():
             for block, place in route.items():
                 if place != "disk":
@@ -63,15 +63,15 @@ class Transfer:
                     self._advance(len(piece))
             mapping = file.map()
         for block, offset in zip(blocks, offsets, strict=True):
-            self._commit(block, "disk", copy_of(block).lay_over(mapping, offset))
+            self._commit(block, "disk", copy_of(block).map_from(mapping, offset))
 
     def _commit(self, block: Block, place: str, switch: Switch) -> None:
         try:
             switch()
-            block.arrive(place, self._homes[block])
+            block.set_place(place, self._homes[block])
         except BaseException:  # an interrupt between two views would part them for good
             switch()
-            block.arrive(place, self._homes[block])
+            block.set_place(place, self._homes[block])
             raise
 
     def _advance(self, size: int) -> None:

@@ -12,7 +12,7 @@ from IPython.core.error import UsageError
 from nbmem.errors import Refusal
 from nbmem.records import Cell, Edit, Fix, Incident, Outcome, Profile
 from nbmem.session.listener import Request
-from nbmem.session.session import Case, Session
+from nbmem.session.session import FixableIncident, Session
 from nbmem.shell import Attempt
 
 if TYPE_CHECKING:
@@ -35,8 +35,8 @@ class FixRunner:
 
     def choose(self, number: int | None = None, *, unguarded: bool = False) -> Fix:
         """The fix with this number on the card, the first, or the run without the guard, if it can still be applied."""
-        case = self._open_case()
-        incident, fixes = case.incident, case.incident.fixes
+        fixable = self._require_fixable()
+        incident, fixes = fixable.incident, fixable.incident.fixes
         if incident.unguarded and (unguarded or number == len(fixes) + 1):  # a number that the card does not show
             fix = incident.unguarded
         elif unguarded:
@@ -54,7 +54,7 @@ class FixRunner:
                 raise Refusal(f"{cell.label} has changed since the failure; run the failed cell again.")
         from nbmem.repair.conflicts import require_no_conflict
 
-        later = (cell for cell in self._session.notebook.cells if cell not in case.cells)
+        later = (cell for cell in self._session.notebook.cells if cell not in fixable.cells)
         require_no_conflict(fix, incident.cell, later)
         return fix
 
@@ -70,7 +70,7 @@ class FixRunner:
 
     def expect_in_place(self, number: int) -> None:
         """The front end is about to edit the cells and run the failed one."""
-        fix, incident = self.choose(number), self._open_case().incident
+        fix, incident = self.choose(number), self._require_fixable().incident
         self._expected, self._expected_for = (fix.edited(incident.cell), number), incident
 
     def expect_nothing(self) -> None:
@@ -87,7 +87,7 @@ class FixRunner:
         """Stands in for the cell's own code, so that the statements that already ran do not run again."""
         try:
             with self._turn():
-                if self._open_case().incident is not self._expected_for:
+                if self._require_fixable().incident is not self._expected_for:
                     raise Refusal("Another cell has run out of memory since; run this one again for a fresh diagnosis.")
                 self._session.frames.release()
                 return await self._apply_and_resume(self.choose(number), False, request, True)
@@ -102,7 +102,7 @@ class FixRunner:
         if incident is None or (fix := _first_automatic(incident, request, [])) is None:
             return error
         with self._turn():
-            session.withdraw_news()
+            session.clear_queue()
             session.frames.release(error)
             try:
                 return await self._apply_and_resume(fix, True, request, False)
@@ -118,8 +118,8 @@ class FixRunner:
                 raise Refusal("There is no fix to undo; `%nbmem why` shows the last failure.")
             edits, shortfalls = undo_log.reverse_edits, undo_log.undo()
             self._undo_log = None  # only now, so that an interrupted undo can be asked for again
-            if self._session.case:
-                self._session.case.closed_because = "the last fix was undone"
+            if self._session.fixable:
+                self._session.fixable.closed_because = "the last fix was undone"
             titles = "; ".join(fix.title for fix in undo_log.fixes)
             lasting = "All else that the cell computed after the fix, optimizer steps included, stays as it is."
             return " ".join([f"Undone: {titles}.", *shortfalls, lasting]), edits
@@ -130,7 +130,7 @@ class FixRunner:
         from nbmem.repair.undo_log import UndoLog
 
         session, undo_log = self._session, UndoLog(self._session.notebook)
-        first = self._open_case().incident
+        first = self._require_fixable().incident
         cell = self._apply(fix, undo_log)
         if in_place and (running := session.shell.running_cell()):
             cell = undo_log.renumber(cell, running.count)
@@ -144,7 +144,7 @@ class FixRunner:
             except Refusal as refusal:
                 session.tell([str(refusal)])
                 break
-            session.withdraw_news()
+            session.clear_queue()
             error = await self._resume(following, cell, request)
         outcome = _outcome(first, undo_log, session.recorder.log.last, error, incident is not None)
         session.queue(partial(session.listener.fix_ended, replace(outcome, in_place=in_place)), first=True)
@@ -153,12 +153,12 @@ class FixRunner:
     def _apply(self, fix: Fix, undo_log: "UndoLog") -> Cell:
         from nbmem.repair.context import ActionContext
 
-        session, case = self._session, self._open_case()
+        session, fixable = self._session, self._require_fixable()
         context = ActionContext(
-            session.shell, session.notebook, session.probes, session.commands.offloader, case.state, session.tell
+            session.shell, session.notebook, session.probes, session.commands.offloader, fixable.state, session.tell
         )
-        cell = undo_log.apply(fix, case.incident.cell, context)
-        self._undo_log, case.closed_because = undo_log, "a fix has been applied"
+        cell = undo_log.apply(fix, fixable.incident.cell, context)
+        self._undo_log, fixable.closed_because = undo_log, "a fix has been applied"
         return cell
 
     async def _resume(self, fix: Fix, cell: Cell, request: Request | None) -> BaseException | None:
@@ -166,13 +166,15 @@ class FixRunner:
         self._session.recorder.start(cell, request, guarded=fix.guarded)
         return await self._session.shell.run(fix.resume, cell.count) or self._session.swallowed_stop()
 
-    def _open_case(self) -> Case:
-        case = self._session.case
-        if case is None:
+    def _require_fixable(self) -> FixableIncident:
+        fixable = self._session.fixable
+        if fixable is None:
             raise Refusal("No cell has run out of memory in this kernel; type `%nbmem top` to see what holds memory.")
-        if case.closed_because:
-            raise Refusal(f"There is nothing to fix: {case.closed_because}. Run the cell again for a fresh diagnosis.")
-        return case
+        if fixable.closed_because:
+            raise Refusal(
+                f"There is nothing to fix: {fixable.closed_because}. Run the cell again for a fresh diagnosis."
+            )
+        return fixable
 
     @contextmanager
     def _turn(self) -> Iterator[None]:

@@ -28,7 +28,7 @@ _FRAMES_NOTE = "The failed frames are released when the next cell starts, unless
 
 
 @dataclass
-class Case:
+class FixableIncident:
     """An incident, while its fixes can still be applied."""
 
     incident: Incident
@@ -47,9 +47,9 @@ class Session:
         self.spill_folder: str | None = None
         self._commands: MemoryCommands | None = None
         self.incident: Incident | None = None
-        self.case: Case | None = None
+        self.fixable: FixableIncident | None = None
         self._reserve = Reserve(self.probes.limits)
-        self._news: list[Callable[[], None]] = []
+        self._queued: list[Callable[[], None]] = []
         self._reserve.refill()
         self._unhook_traceback = shell.before_memory_traceback(self._reserve.release)
         for cell in shell.earlier_cells():
@@ -74,8 +74,8 @@ class Session:
     def cell_started(self, cell: Cell, request: Request | None) -> None:
         self.frames.cell_started(cell)
         self._reserve.refill()
-        if self.case and _same_cell(cell, self.case.incident.cell):
-            self.case.closed_because = f"{self.case.incident.cell.label} has run again since it failed"
+        if self.fixable and _same_cell(cell, self.fixable.incident.cell):
+            self.fixable.closed_because = f"{self.fixable.incident.cell.label} has run again since it failed"
         self.notebook.add(cell)
         self.recorder.start(cell, request)
 
@@ -145,22 +145,22 @@ class Session:
         self.frames.note_memory_error(error)
         holds_memory = self.frames.releases and any("frame" in row.origins for row in live.evidence.holders)
         self.incident = incident = explain(collect_facts(live), (_FRAMES_NOTE,) if holds_memory else ())
-        self.case = Case(incident, state, frozenset(self.notebook.cells))
+        self.fixable = FixableIncident(incident, state, frozenset(self.notebook.cells))
         self.queue(partial(self.listener.incident_found, incident))
         return incident
 
-    def queue(self, news: Callable[[], None], *, first: bool = False) -> None:
-        """News waits for the end of the cell, so that it comes after the traceback."""
-        self._news.insert(0 if first else len(self._news), news)
+    def queue(self, show: Callable[[], None], *, first: bool = False) -> None:
+        """Cards wait for the end of the cell, so that they come after the traceback."""
+        self._queued.insert(0 if first else len(self._queued), show)
 
-    def withdraw_news(self) -> None:
-        self._news.clear()
+    def clear_queue(self) -> None:
+        self._queued.clear()
 
     def announce(self) -> None:
-        news, self._news = self._news, []
-        for item in news:
+        queued, self._queued = self._queued, []
+        for show in queued:
             with contained("Showing the card"):
-                item()
+                show()
         self.tell([*self.recorder.guard.take_notices(), *take_fault_reports()])
 
     def tell(self, notices: Sequence[str]) -> None:

@@ -81,9 +81,9 @@ def _edits(outcome: Outcome) -> Piece:
     if outcome.in_place:
         labels = ", ".join(edit.cell.label for edit in outcome.edits)
         return paragraph(f"The change is now in {labels}." if labels else "", "quiet")
-    return stack(*(_offer(edit, outcome.finished) for edit in outcome.edits))
+    return stack(*(_source_to_copy(edit, outcome.finished) for edit in outcome.edits))
 
 
-def _offer(edit: Edit, finished: bool) -> Piece:
+def _source_to_copy(edit: Edit, finished: bool) -> Piece:
     purpose = "To keep the fix" if finished else "To keep the change all the same"
     return stack(paragraph(f"{purpose}, replace {edit.cell.label} with:"), listing(edit.source))
