@@ -56,7 +56,7 @@ class BlackBox:
         rewrite(self._files["kernel"], {"version": FORMAT_VERSION, "keys": keys, **identity})
 
     @property
-    def watchers_files(self) -> dict[str, int]:
+    def monitor_files(self) -> dict[str, int]:
         return {name: self._files[name] for name in ("curve", "stack", "exit")}
 
     def cell_started(self, serial: int, cell: Cell) -> None:

@@ -10,19 +10,19 @@ from types import FrameType
 import psutil
 
 from nbmem.errors import contained
+from nbmem.guard.allocation_hooks.install import allocation_hooks
+from nbmem.guard.allocation_hooks.policy import AllocationPolicy
+from nbmem.guard.allocation_hooks.trampoline import trampolines_work_here
 from nbmem.guard.black_box import BlackBox, left_behind, notebook_keys
-from nbmem.guard.brake import Brake
 from nbmem.guard.footprint import Footprint
 from nbmem.guard.frames import runs_user_code
-from nbmem.guard.gatekeeper import gatekeeper
-from nbmem.guard.gates import gates_work_here
 from nbmem.guard.imports import ImportWatch
-from nbmem.guard.judge import Judge
+from nbmem.guard.interrupt import CellInterrupter
 from nbmem.guard.loader_signals import LoaderSignals
-from nbmem.guard.monitor import clamp
+from nbmem.guard.monitor import rlimit
 from nbmem.guard.signals import StopSignal
 from nbmem.guard.stops import Stop
-from nbmem.guard.watcher import Watcher
+from nbmem.guard.supervisor import Supervisor
 from nbmem.probes.limits import LimitProbe
 from nbmem.records import Cell, Incident, Limit, Process
 from nbmem.units import format_bytes
@@ -35,8 +35,8 @@ class _Run:
     serial: int
     cell: Cell
     guarded: bool
-    brake: Brake
-    judge: Judge
+    interrupter: CellInterrupter
+    policy: AllocationPolicy
     refused: Stop | None = None
 
 
@@ -46,8 +46,8 @@ class Guard:
         self._notices: list[str] = []
         self._signal = StopSignal(self._on_signal)
         self._loader_signals = LoaderSignals(self._on_worker_death)
-        self._watcher = Watcher(limits, self._signal.send, self._notify)
-        self._board = self._watcher.board
+        self._supervisor = Supervisor(limits, self._signal.send, self._notify)
+        self._state = self._supervisor.state
         self._footprint = Footprint()
         self._imports = ImportWatch(self._on_import)
         self._box: BlackBox | None = None
@@ -55,29 +55,29 @@ class Guard:
         self._smallest_limit = self._serial = 0
         self._run: _Run | None = None
         self._stop: Stop | None = None
-        self.own_pids = self._watcher.pids
+        self.own_pids = self._supervisor.pids
         _open_guards.add(self)
 
     def configure(self, *, stop: bool, record: bool) -> None:
         """Take up the options and the present `limits.host_limit`, also for a cell that is running."""
         if self not in _open_guards:
             return
-        self._board.host_limit, self._board.ceiling = min(self._limits.host_limit or 0, 2**62), 0
+        self._state.host_limit, self._state.ceiling = min(self._limits.host_limit or 0, 2**62), 0
         self._smallest_limit = min(limit.total for limit in self._limits.read() if limit.kills)
         if record != self._recording or (stop != self._stopping and not self._box):
-            self._restart_watcher(stop, record)
+            self._restart_monitor(stop, record)
         self._stopping, self._recording = stop, record
         if stop:
             self._signal.install()
             self._imports.install()
-            if gates_work_here():
-                gatekeeper.install(self._refuses, self._raise_later)
+            if trampolines_work_here():
+                allocation_hooks.install(self._refuses, self._raise_later)
         else:
-            gatekeeper.uninstall()
+            allocation_hooks.uninstall()
             self._imports.uninstall()
             self._loader_signals.unwrap()
         if self._run:
-            self._arm(self._run)
+            self._enable(self._run)
 
     def recover(self) -> Incident | None:
         """The death of this notebook's previous kernel, once."""
@@ -97,22 +97,24 @@ class Guard:
         self.cell_finished()
         self._stop, self._serial = None, self._serial + 1
         self._imports.forget()
-        self._board.begin(time.monotonic(), self._footprint.read())
-        self._run = _Run(self._serial, cell, guarded, Brake(self._explain), Judge(self._board, self._limits))
-        self._arm(self._run)
+        self._state.begin(time.monotonic(), self._footprint.read())
+        self._run = _Run(
+            self._serial, cell, guarded, CellInterrupter(self._explain), AllocationPolicy(self._state, self._limits)
+        )
+        self._enable(self._run)
         if self._box:
             self._box.cell_started(self._serial, cell)
-        self._board.cell = self._serial
-        self._watcher.wake()
+        self._state.cell = self._serial
+        self._supervisor.wake()
 
     def cell_finished(self) -> Stop | None:
-        """Stand down, and return what the guard did in this cell."""
+        """Stop guarding, and return what the guard did in this cell."""
         if (run := self._run) is None:
             return self._stop
-        self._board.cell = 0
-        clamp.lift(self._board, os.getpid())
-        gatekeeper.disarm()
-        run.brake.finish()
+        self._state.cell = 0
+        rlimit.lift(self._state, os.getpid())
+        allocation_hooks.disable()
+        run.interrupter.finish()
         self._stop = self._outcome(run)
         self._run = None
         if self._box:
@@ -129,18 +131,18 @@ class Guard:
         if self in _open_guards:
             self.cell_finished()
             self.configure(stop=False, record=False)
-            self._watcher.close()
+            self._supervisor.close()
             self._footprint.close()
             self._signal.uninstall()
             _open_guards.discard(self)
 
-    def _restart_watcher(self, stop: bool, record: bool) -> None:
-        self._watcher.stop()
+    def _restart_monitor(self, stop: bool, record: bool) -> None:
+        self._supervisor.stop()
         if self._box:
             self._box.discard()
         self._box = self._open_box() if record else None
         if stop or self._box:
-            self._watcher.start(self._box.watchers_files if self._box else {})
+            self._supervisor.start(self._box.monitor_files if self._box else {})
 
     def _open_box(self) -> BlackBox | None:
         if not (keys := notebook_keys()):
@@ -154,106 +156,106 @@ class Guard:
             box.cell_started(self._run.serial, self._run.cell)
         return box
 
-    def _arm(self, run: _Run) -> None:
-        self._board.guarded = self._stopping and run.guarded
-        if self._board.guarded:
+    def _enable(self, run: _Run) -> None:
+        self._state.guarded = self._stopping and run.guarded
+        if self._state.guarded:
             self._signal.install()
-            gatekeeper.arm(self._smallest_limit)
+            allocation_hooks.enable(self._smallest_limit)
 
     def _refuses(self, size: int, caller: FrameType | None) -> bool:
         run = self._run
-        if run is None or (limit := run.judge.limit_exceeded_by(size, caller)) is None:
+        if run is None or (limit := run.policy.limit_exceeded_by(size, caller)) is None:
             return False
-        run.refused = run.refused or Stop(limit, size, self._board.workers)
-        self._board.order_stop(run.serial, limit.name, limit.total, limit.used)
-        run.brake.engage(already_raising=True)
+        run.refused = run.refused or Stop(limit, size, self._state.workers)
+        self._state.request_stop(run.serial, limit.name, limit.total, limit.used)
+        run.interrupter.request_stop(already_raising=True)
         return True
 
     def _raise_later(self, exception: BaseException) -> None:
         if self._run:
-            self._run.brake.postpone(exception)
-            self._board.wants_signal = True
+            self._run.interrupter.postpone(exception)
+            self._state.wants_signal = True
 
     def _on_signal(self, _: int, frame: FrameType | None) -> None:
-        if (brake := self._answer_signal(frame)) and brake.may_raise_in(frame):
-            raise brake.take_due()
+        if (interrupter := self._handle_signal(frame)) and interrupter.may_raise_in(frame):
+            raise interrupter.take_due()
 
-    def _answer_signal(self, frame: FrameType | None) -> Brake | None:
-        run, board = self._run, self._board
-        if run is None or board.cell != run.serial or not (board.stopped_cell == run.serial or board.wants_signal):
+    def _handle_signal(self, frame: FrameType | None) -> CellInterrupter | None:
+        run, state = self._run, self._state
+        if run is None or state.cell != run.serial or not (state.stopped_cell == run.serial or state.wants_signal):
             self._signal.pass_on(frame)
             return None
-        board.answers += 1
-        # The C call has returned, and a traceback needs memory. Threads that a clean-up waits for stay clamped.
-        if not (runs_user_code(frame) and run.brake.is_cleaning_up):
-            clamp.lift(board, os.getpid())
+        state.signals_handled += 1
+        # The C call has returned, and a traceback needs memory. Threads that a clean-up waits for stay limited.
+        if not (runs_user_code(frame) and run.interrupter.is_cleaning_up):
+            rlimit.lift(state, os.getpid())
         with contained("Stopping the cell"):
-            if board.stopped_cell == run.serial:
-                run.brake.engage()
-                run.brake.may_hang = board.ended_count > 0
-                run.brake.stop_threads()
+            if state.stopped_cell == run.serial:
+                run.interrupter.request_stop()
+                run.interrupter.may_hang = state.ended_count > 0
+                run.interrupter.stop_threads()
                 self._loader_signals.wrap()
-            if board.wants_signal and run.brake.postponed is None:
-                board.wants_signal = False
-                self._arm(run)
-        return run.brake
+            if state.wants_signal and run.interrupter.postponed is None:
+                state.wants_signal = False
+                self._enable(run)
+        return run.interrupter
 
     def _explain(self) -> str:
-        return self._ordered_stop().message
+        return self._requested_stop().message
 
-    def _ordered_stop(self) -> Stop:
-        board = self._board
-        limit = Limit(board.limit_name.decode(), board.limit_total, board.limit_used, kills=True)
-        stop = (self._run and self._run.refused) or Stop(limit, workers=board.workers_at_stop)
-        ended = tuple(board.ended[: board.ended_count])
-        return dataclasses.replace(stop, ended_workers=ended, growing_process=self._neighbour())
+    def _requested_stop(self) -> Stop:
+        state = self._state
+        limit = Limit(state.limit_name.decode(), state.limit_total, state.limit_used, kills=True)
+        stop = (self._run and self._run.refused) or Stop(limit, workers=state.workers_at_stop)
+        ended = tuple(state.ended[: state.ended_count])
+        return dataclasses.replace(stop, ended_workers=ended, growing_process=self._growing_process())
 
     def _outcome(self, run: _Run) -> Stop | None:
-        board = self._board
-        if board.stopped_cell == run.serial:
-            if run.brake.has_acted or board.ended_count or board.clamped_cell == run.serial:
-                return self._ordered_stop()
-            used, total = format_bytes(board.limit_used), format_bytes(board.limit_total)
+        state = self._state
+        if state.stopped_cell == run.serial:
+            if run.interrupter.has_acted or state.ended_count or state.rlimit_cell == run.serial:
+                return self._requested_stop()
+            used, total = format_bytes(state.limit_used), format_bytes(state.limit_total)
             self._notify(f"The cell finished with memory nearly full: {used} of {total}.")
-        if neighbour := self._neighbour():
-            name, size = neighbour.command or "unknown", format_bytes(neighbour.bytes)
-            self._notify(f"Memory is running short because process {neighbour.pid} ({name}) has grown to {size}.")
+        if other := self._growing_process():
+            name, size = other.command or "unknown", format_bytes(other.bytes)
+            self._notify(f"Memory is running short because process {other.pid} ({name}) has grown to {size}.")
         return None
 
-    def _neighbour(self) -> Process | None:
-        if not (pid := self._board.neighbour):
+    def _growing_process(self) -> Process | None:
+        if not (pid := self._state.growing_pid):
             return None
         user = command = None
         with suppress(psutil.Error, OSError, KeyError):
             process = psutil.Process(pid)
             command, user = process.name(), process.username()
-        return Process(pid, self._board.neighbour_held, user, command)
+        return Process(pid, self._state.growing_held, user, command)
 
     def _on_import(self, under_way: bool) -> None:
         if self._run:
-            self._board.importing = under_way
+            self._state.importing = under_way
 
     def _on_worker_death(self, message: str) -> None:
-        if self._run is None and not self._board.ended_count:
+        if self._run is None and not self._state.ended_count:
             self._notify(f"A worker died while the kernel was idle: {message[:200]}")
 
     def _notify(self, notice: str) -> None:
         if notice not in self._notices and len(self._notices) < 10:
             self._notices.append(notice)
 
-    def _leave_to_parent(self) -> None:
-        """A forked child shares the board and the black box with the kernel, and must touch neither."""
-        clamp.lift(self._board, os.getpid())
-        self._watcher.let_go()
+    def _close_in_child(self) -> None:
+        """A forked child shares the monitor's state and the black box with the kernel, and must touch neither."""
+        rlimit.lift(self._state, os.getpid())
+        self._supervisor.close_in_child()
         if self._run:
-            self._run.brake.release()
+            self._run.interrupter.cancel()
         self._run = self._box = None
 
 
 def _after_fork() -> None:
-    gatekeeper.disarm()
+    allocation_hooks.disable()
     while _open_guards:
-        _open_guards.pop()._leave_to_parent()
+        _open_guards.pop()._close_in_child()
 
 
 def _close_all() -> None:

@@ -4,7 +4,7 @@ from typing import Any
 
 from nbmem.guard.black_box import StoredBox
 from nbmem.guard.monitor.rules import margin_below, room
-from nbmem.guard.stacks import Frame, is_inside, is_spawning, last_stack, position_in_cell
+from nbmem.guard.stacks import DumpedFrame, is_inside, is_spawning, last_stack, position_in_cell
 from nbmem.records import Advice, Cell, Finding, HostUse, Incident, Limit, Profile, Sample, Strength
 from nbmem.units import format_bytes
 
@@ -25,25 +25,25 @@ def examine(box: StoredBox) -> Incident | None:
 
 
 def _examine(box: StoredBox) -> Incident | None:
-    last, curve = box.document("cell"), box.document("curve")
+    last, timeline = box.document("cell"), box.document("curve")
     running = box.document("finished").get("cell") != last["cell"]
-    if not running or curve.get("cell") != last["cell"]:
-        curve = {}
-    limit = _limit(curve["limit"]) if curve else None
+    if not running or timeline.get("cell") != last["cell"]:
+        timeline = {}
+    limit = _limit(timeline["limit"]) if timeline else None
     strength = _certainty(box.document("exit"), limit, running)
     if strength is None:
         return None
     count, cell_id = last["count"], last["id"]
     cell = Cell(str(last["source"]), None if count is None else int(count), cell_id and str(cell_id))
-    stack = last_stack(box.text("stack.txt")) if curve.get("has_stack") else []
+    stack = last_stack(box.text("stack.txt")) if timeline.get("has_stack") else []
     line, location = _place(cell, stack) if running else ("", f"while idle, after {cell.label}")
-    profile = _profile(cell, float(last["started"]), curve["points"], limit) if limit else None
+    profile = _profile(cell, float(last["started"]), timeline["points"], limit) if limit else None
     headline = _HEADLINES[strength]
     if limit:
         headline += f": at least {format_bytes(limit.used)} of {format_bytes(limit.total)} ({limit.name}) was in use"
     finding = _spawning(strength) if is_spawning(stack) else _unknown(strength, profile, stack)
     notes = ["Its variables are gone: run the earlier cells again."]
-    if curve.get("clamped"):
+    if timeline.get("clamped"):
         notes.append("At the last moment the guard made allocations fail, which did not save the kernel.")
     total = limit.total if limit else None
     return Incident(
@@ -78,7 +78,7 @@ def _certainty(ending: dict[str, Any], limit: Limit | None, running: bool) -> St
     return Strength.POSSIBLE if killed and running else None
 
 
-def _place(cell: Cell, stack: list[Frame]) -> tuple[str, str]:
+def _place(cell: Cell, stack: list[DumpedFrame]) -> tuple[str, str]:
     lines = cell.source.splitlines()
     position = position_in_cell(stack, cell.source)
     if position is None and len(code := [number for number, line in enumerate(lines, 1) if line.strip()]) == 1:
@@ -111,7 +111,7 @@ def _spawning(strength: Strength) -> Finding:
     return Finding("loader-workers", summary, advice=advice, strength=strength)
 
 
-def _unknown(strength: Strength, profile: Profile | None, stack: list[Frame]) -> Finding:
+def _unknown(strength: Strength, profile: Profile | None, stack: list[DumpedFrame]) -> Finding:
     summary = "Nothing is known of what it held."
     if profile:
         start, peak = format_bytes(profile.host.start), format_bytes(profile.host.peak)

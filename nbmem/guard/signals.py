@@ -1,4 +1,4 @@
-"""The two signals by which a watcher reaches the kernel."""
+"""The two signals by which a monitor reaches the kernel."""
 
 import _thread
 import faulthandler

@@ -8,7 +8,7 @@ _FRAME = re.compile(r'^  File "(.*)", line (\d+) in (.*)$', re.MULTILINE)
 _SPAWNER = re.compile(r"multiprocessing[/\\]popen_(spawn_\w+|forkserver)\.py$")
 
 
-class Frame(NamedTuple):
+class DumpedFrame(NamedTuple):
     file: str
     line: int
     function: str
@@ -18,16 +18,16 @@ class Frame(NamedTuple):
         return self.function == "run_code" and self.file.endswith("interactiveshell.py")
 
 
-def last_stack(text: str) -> list[Frame]:
+def last_stack(text: str) -> list[DumpedFrame]:
     """The last whole stack of the thread that ran the cell, innermost frame first."""
     for dump in reversed(_HEADER.split(text)):
-        stack = [Frame(file, int(line), function) for file, line, function in _FRAME.findall(dump)]
+        stack = [DumpedFrame(file, int(line), function) for file, line, function in _FRAME.findall(dump)]
         if any(frame.runs_a_cell for frame in stack[1:]):
             return stack
     return []
 
 
-def position_in_cell(stack: list[Frame], source: str) -> tuple[int, str] | None:
+def position_in_cell(stack: list[DumpedFrame], source: str) -> tuple[int, str] | None:
     """The line, as the editor numbers it, and the function of the innermost frame that is in the running cell."""
     runners = [depth for depth, frame in enumerate(stack) if frame.runs_a_cell]
     if not runners or runners[0] == 0:
@@ -45,9 +45,9 @@ def position_in_cell(stack: list[Frame], source: str) -> tuple[int, str] | None:
     return (line, frame.function) if 0 < line <= len(lines) else None
 
 
-def is_spawning(stack: list[Frame]) -> bool:
+def is_spawning(stack: list[DumpedFrame]) -> bool:
     return any(_SPAWNER.search(frame.file) for frame in stack)
 
 
-def is_inside(stack: list[Frame], package: str) -> bool:
+def is_inside(stack: list[DumpedFrame], package: str) -> bool:
     return any(package in re.split(r"[/\\]", frame.file)[:-1] for frame in stack)

@@ -23,7 +23,7 @@ class CellThreads:
 
     def __init__(self) -> None:
         # In a subshell the cell itself runs on a thread that no signal reaches.
-        self._bystanders = set(sys._current_frames()) - {threading.get_ident()}
+        self._unrelated = set(sys._current_frames()) - {threading.get_ident()}
         self._faults: dict[int, int] = {}
         self._stopped_at = 0.0
 
@@ -32,9 +32,9 @@ class CellThreads:
         if time.monotonic() - self._stopped_at < _ROUND_SECONDS:
             return False
         self._stopped_at, acted = time.monotonic(), False
-        self._find_growing_bystanders()
+        self._find_growing_threads()
         for thread, frame in sys._current_frames().items():
-            if thread in self._bystanders or thread == threading.get_ident():
+            if thread in self._unrelated or thread == threading.get_ident():
                 continue
             if tasks := _task_queue(frame):
                 acted |= _cancel(tasks)
@@ -44,7 +44,7 @@ class CellThreads:
         return acted
 
     def stop_finally(self) -> bool:
-        """A cell can fail faster than an older thread gives itself away, so the last round waits a moment."""
+        """A cell can fail before an older thread is seen to grow, so the last round waits a moment."""
         acted = self.stop()
         others = [frame for thread, frame in sys._current_frames().items() if thread != threading.get_ident()]
         if any(runs_user_code(frame) or _task_queue(frame) for frame in others):
@@ -52,13 +52,13 @@ class CellThreads:
             acted |= self.stop()
         return acted
 
-    def _find_growing_bystanders(self) -> None:
+    def _find_growing_threads(self) -> None:
         for thread in threading.enumerate():
-            if thread.ident in self._bystanders:
+            if thread.ident in self._unrelated:
                 fields = read(f"/proc/self/task/{thread.native_id}/stat").rpartition(b")")[2].split()
                 faults = int(fields[7]) if fields else 0
                 if faults - self._faults.setdefault(thread.ident, faults) > _GROWING_FAULTS:
-                    self._bystanders.remove(thread.ident)
+                    self._unrelated.remove(thread.ident)
 
 
 def _task_queue(frame: FrameType | None) -> Any:

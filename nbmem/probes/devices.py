@@ -96,7 +96,7 @@ class DeviceProbe:
         )
 
 
-def _pool_parts(own_pools: list[pools.Pool], outside_torch: int) -> tuple[Part, ...]:
+def _pool_parts(own_pools: list[pools.DevicePool], outside_torch: int) -> tuple[Part, ...]:
     """TensorFlow does not tell what it has taken, so it is charged with all that nothing else explains."""
     unexplained = outside_torch - sum(pool.reserved or 0 for pool in own_pools) - _USUAL_CONTEXT
     return tuple(Part(pool.library, pool.reserved or max(pool.in_use, unexplained)) for pool in own_pools)

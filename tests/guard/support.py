@@ -49,7 +49,7 @@ def monitors_of(kernel_pid):
     found = []
     for process in psutil.process_iter():
         with suppress(psutil.Error):
-            if f'{{"pid": {kernel_pid}, "board"' in " ".join(process.cmdline()):
+            if f'{{"pid": {kernel_pid}, "state"' in " ".join(process.cmdline()):
                 found.append(process)
     return found
 

@@ -9,7 +9,7 @@ import pytest
 from nbmem.guard import black_box
 from nbmem.guard.black_box import StoredBox, left_behind
 from nbmem.guard.post_mortem import examine
-from nbmem.guard.stacks import Frame, position_in_cell
+from nbmem.guard.stacks import DumpedFrame, position_in_cell
 from tests.guard.support import PRELUDE, allow, eventually, linux_only, monitors_of
 from tests.kernel import MIB, KernelDied
 
@@ -52,8 +52,8 @@ def test_a_death_is_shown_once_and_only_in_its_own_notebook(kernel, start_kernel
     assert incident["cell"]["source"] == DIES
     assert incident["location"].endswith("line 3, in fill")
     assert incident["line"].startswith("kept = block(200)")
-    curve = [sample["host"] for sample in incident["profile"]["timeline"]]
-    assert curve[-1] - curve[0] > 190 * MIB
+    sizes = [sample["host"] for sample in incident["profile"]["timeline"]]
+    assert sizes[-1] - sizes[0] > 190 * MIB
 
     kernel.ok("import numpy\nkept = numpy.ones(100 << 17)")
     assert reload_after_restart(kernel, now=False) == ""
@@ -149,18 +149,30 @@ def test_old_and_surplus_boxes_are_pruned(stored):
     assert not kept[0].exists()
 
 
-RUNNER = Frame("IPython/core/interactiveshell.py", 3701, "run_code")
-MAGIC = Frame("IPython/core/magics/execution.py", 1400, "time")
+RUNNER = DumpedFrame("IPython/core/interactiveshell.py", 3701, "run_code")
+MAGIC = DumpedFrame("IPython/core/magics/execution.py", 1400, "time")
 
 
 @pytest.mark.parametrize(
     ("source", "stack", "line"),
     [
-        ("a = 1\nf()", [Frame("other.py", 9, "f"), Frame("1.py", 2, "<module>"), RUNNER], 2),
-        ("%%memprofile\nf()", [Frame("1.py", 2, "<module>"), RUNNER], 2),
-        ("%%time\na = 1\nf()", [Frame("<timed exec>", 2, "<module>"), MAGIC, Frame("1.py", 1, "<module>"), RUNNER], 3),
-        ("a = 1\n%time f()", [Frame("<timed eval>", 1, "<module>"), MAGIC, Frame("1.py", 2, "<module>"), RUNNER], 2),
-        ("%%capture\na = 1\nf()", [Frame("2.py", 2, "<module>"), RUNNER, Frame("1.py", 1, "<module>"), RUNNER], 3),
+        ("a = 1\nf()", [DumpedFrame("other.py", 9, "f"), DumpedFrame("1.py", 2, "<module>"), RUNNER], 2),
+        ("%%memprofile\nf()", [DumpedFrame("1.py", 2, "<module>"), RUNNER], 2),
+        (
+            "%%time\na = 1\nf()",
+            [DumpedFrame("<timed exec>", 2, "<module>"), MAGIC, DumpedFrame("1.py", 1, "<module>"), RUNNER],
+            3,
+        ),
+        (
+            "a = 1\n%time f()",
+            [DumpedFrame("<timed eval>", 1, "<module>"), MAGIC, DumpedFrame("1.py", 2, "<module>"), RUNNER],
+            2,
+        ),
+        (
+            "%%capture\na = 1\nf()",
+            [DumpedFrame("2.py", 2, "<module>"), RUNNER, DumpedFrame("1.py", 1, "<module>"), RUNNER],
+            3,
+        ),
     ],
 )
 def test_lines_are_numbered_as_in_the_editor(source, stack, line):

@@ -6,9 +6,9 @@ import psutil
 import pytest
 
 from nbmem.guard import margin
-from nbmem.guard.monitor.curve import Curve
-from nbmem.guard.monitor.gauges import Gauges
-from nbmem.guard.monitor.growth import Growth
+from nbmem.guard.monitor.crash_timeline import CrashTimeline
+from nbmem.guard.monitor.growth import KernelGrowth
+from nbmem.guard.monitor.limits import SystemLimits
 from nbmem.guard.monitor.rules import must_stop
 from nbmem.probes.cgroups import Cgroup
 from nbmem.records import Limit
@@ -28,7 +28,7 @@ def test_only_a_cell_that_grows_inside_the_margin_must_stop():
 
 
 def test_growth_counts_from_the_lowest_point_and_includes_swap():
-    growth, status = Growth(start_private=100 * MIB), b"\nRssAnon: %d kB\nRssShmem: 5120 kB\nVmSwap: %d kB\n"
+    growth, status = KernelGrowth(start_private=100 * MIB), b"\nRssAnon: %d kB\nRssShmem: 5120 kB\nVmSwap: %d kB\n"
     readings = [(110, 0), (60, 0), (60, 300)]
     assert [growth.measure(status % (anon << 10, swap << 10)) // MIB for anon, swap in readings] == [10, 0, 300]
 
@@ -46,15 +46,15 @@ def fake_cgroup(folder, limit, usage, cache=0):
 @linux_only
 def test_the_monitor_reads_a_cgroup_as_the_kernel_does(tmp_path):
     group = fake_cgroup(tmp_path, limit=4 * GIB, usage=4 * GIB, cache=3 * GIB)
-    level, limit = Gauges([group._asdict()]).shared_levels()[0], group.read()
+    level, limit = SystemLimits([group._asdict()]).read()[0], group.read()
     assert tuple(level) == (limit.name, limit.total, limit.used) == ("cgroup", 4 * GIB, GIB)
 
 
-def test_the_curve_of_a_long_cell_is_bounded_and_keeps_its_peak(tmp_path):
+def test_the_timeline_of_a_long_cell_is_bounded_and_keeps_its_peak(tmp_path):
     with open(tmp_path / "curve", "wb") as file:
-        curve = Curve(file.fileno(), file.fileno())
+        timeline = CrashTimeline(file.fileno(), file.fileno())
         for step in range(2000):
-            curve.add(123_456_789 if step == 7 else 1000, 0, "RAM", GIB, GIB + step * 16 * MIB)
+            timeline.add(123_456_789 if step == 7 else 1000, 0, "RAM", GIB, GIB + step * 16 * MIB)
     text = (tmp_path / "curve").read_text()
     assert len(text) < 10_000
     assert "123456789" in text.splitlines()[0]
@@ -140,8 +140,9 @@ def test_another_process_that_grows_is_named_and_never_signalled(start_kernel, t
 def test_on_other_systems_a_thread_guards_host_limit(start_kernel, platform):
     kernel = start_kernel()
     kernel.ok(
-        PRELUDE + "import types, signal, nbmem.guard.gates, nbmem.guard.watcher\n"
-        f"nbmem.guard.gates.sys = nbmem.guard.watcher.sys = types.SimpleNamespace(platform={platform!r})\n"
+        PRELUDE + "import types, signal\n"
+        "from nbmem.guard import supervisor\nfrom nbmem.guard.allocation_hooks import trampoline\n"
+        f"trampoline.sys = supervisor.sys = types.SimpleNamespace(platform={platform!r})\n"
         + ("vars(signal).pop('pthread_kill', None)" if platform == "win32" else ""),
         "%load_ext nbmem",
     )

@@ -56,7 +56,7 @@ def test_steady_growth_is_stopped(tight, code):
     assert 60 < tight.value("len(kept)") < 250
 
 
-def test_a_c_call_that_holds_the_gil_is_clamped_and_the_clamp_is_lifted(tight):
+def test_a_c_call_that_holds_the_gil_gets_an_rlimit_that_is_lifted_afterwards(tight):
     tight.ok("import resource\ntext = (b'x' * 399 + b',') * 50_000")
     stopped(tight, "kept = list(map(bytes.split, [text] * 40, [b','] * 40))")
     assert tight.value("'kept' in dir()") is False

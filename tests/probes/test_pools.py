@@ -25,4 +25,4 @@ def test_cupys_pool_is_read_only_once_it_has_started_cuda_itself(monkeypatch):
     monkeypatch.setitem(sys.modules, "cupy", SimpleNamespace(get_default_memory_pool=lambda: pool, cuda=cuda))
     assert (pools.read(), pool.devices) == ([], None)
     pool.total_bytes()
-    assert pools.read() == [pools.Pool("CuPy", "cuda:0", 512, 4096)]
+    assert pools.read() == [pools.DevicePool("CuPy", "cuda:0", 512, 4096)]

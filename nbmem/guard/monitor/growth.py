@@ -3,7 +3,7 @@
 from .files import held, kib
 
 
-class Growth:
+class KernelGrowth:
     """How far the kernel is above its lowest point in a cell. Pages that went to swap still count."""
 
     def __init__(self, start_private: int) -> None:

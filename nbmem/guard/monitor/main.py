@@ -1,4 +1,4 @@
-"""The monitor's life: asleep until a cell starts, watching while it runs, gone when the kernel is."""
+"""The monitor's entry point. It sleeps until a cell starts, watches while it runs, and exits with the kernel."""
 
 import ctypes
 import json
@@ -9,10 +9,10 @@ import struct
 import sys
 from contextlib import suppress
 
-from .board import Board
-from .curve import Curve
+from .crash_timeline import CrashTimeline
 from .files import rewrite, stat_fields
-from .gauges import Gauges
+from .limits import SystemLimits
+from .shared_state import SharedState
 from .watch import Kernel, Watch
 
 _FIRST_LOOK_SECONDS = 0.004  # most cells are over by then, and cost nothing more
@@ -20,7 +20,7 @@ _EXIT_CODE = 49  # in `stat_fields`
 _SCHED_SETATTR = {"x86_64": 314, "aarch64": 274}
 
 
-class Line:
+class KernelSocket:
     """The socket from the kernel. A byte says that a cell has started; its end, that the kernel is done or dead."""
 
     def __init__(self, descriptor: int) -> None:
@@ -34,29 +34,29 @@ class Line:
 
 
 def main() -> None:
-    orders = json.loads(sys.argv[-1])
+    settings = json.loads(sys.argv[-1])
     _ask_for_prompt_wakeups()
-    board = Board.from_buffer(mmap.mmap(orders["board"], ctypes.sizeof(Board)))
-    kernel = Kernel(orders["pid"], board, orders["stop_signal"], orders["stack_signal"])
-    gauges, line, box = Gauges(orders["cgroups"]), Line(orders["line"]), orders["box"]
-    watch = Watch(kernel, gauges, box and Curve(box["curve"], box["stack"]))
-    kills_before = gauges.oom_kills()
+    state = SharedState.from_buffer(mmap.mmap(settings["state"], ctypes.sizeof(SharedState)))
+    kernel = Kernel(settings["pid"], state, settings["stop_signal"], settings["stack_signal"])
+    limits, connection, box = SystemLimits(settings["cgroups"]), KernelSocket(settings["connection"]), settings["box"]
+    watch = Watch(kernel, limits, box and CrashTimeline(box["curve"], box["stack"]))
+    kills_before = limits.oom_kills()
     with suppress(EOFError, ConnectionError):
         while True:
-            if not board.cell:
-                line.wait(None)
-            cell = board.cell
-            line.wait(_FIRST_LOOK_SECONDS)
-            if cell and board.cell == cell:
-                kills_before = gauges.oom_kills()
+            if not state.cell:
+                connection.wait(None)
+            cell = state.cell
+            connection.wait(_FIRST_LOOK_SECONDS)
+            if cell and state.cell == cell:
+                kills_before = limits.oom_kills()
                 watch.begin(cell)
-                while board.cell == cell:
-                    line.wait(watch.look())
+                while state.cell == cell:
+                    connection.wait(watch.look())
     if box:
         # The status can be read only until the kernel's parent collects it.
         fields = stat_fields(kernel.pid)
         status = int(fields[_EXIT_CODE]) if len(fields) > _EXIT_CODE else None
-        rewrite(box["exit"], {"status": status, "oom_kills": gauges.oom_kills() - kills_before})
+        rewrite(box["exit"], {"status": status, "oom_kills": limits.oom_kills() - kills_before})
 
 
 def _ask_for_prompt_wakeups() -> None:

@@ -1,4 +1,4 @@
-"""Starts the monitor process, and keeps the line to it."""
+"""Starts the monitor process, and keeps the socket to it."""
 
 import ctypes
 import json
@@ -10,7 +10,7 @@ import sys
 import tempfile
 from typing import BinaryIO
 
-from nbmem.guard.monitor.board import Board
+from nbmem.guard.monitor.shared_state import SharedState
 from nbmem.probes.cgroups import Cgroup
 
 _LAUNCH = "import sys; sys.path.append(sys.argv[1]); from monitor.main import main; main()"
@@ -18,35 +18,35 @@ _LAUNCH = "import sys; sys.path.append(sys.argv[1]); from monitor.main import ma
 _DETACH = '"$@" >/dev/null 2>&1 & echo $!'
 
 
-def share_board() -> tuple[Board, BinaryIO]:
-    """A board, and the file through which a monitor maps it."""
+def create_shared_state() -> tuple[SharedState, BinaryIO]:
+    """A shared state, and the file through which a monitor maps it."""
     file = open(os.memfd_create("nbmem"), "r+b") if hasattr(os, "memfd_create") else tempfile.TemporaryFile()  # noqa: SIM115
-    file.truncate(ctypes.sizeof(Board))
-    return Board.from_buffer(mmap.mmap(file.fileno(), ctypes.sizeof(Board))), file
+    file.truncate(ctypes.sizeof(SharedState))
+    return SharedState.from_buffer(mmap.mmap(file.fileno(), ctypes.sizeof(SharedState))), file
 
 
-class MonitorLink:
+class MonitorProcess:
     def __init__(
-        self, board_file: int, cgroups: tuple[Cgroup, ...], box: dict[str, int], stop_signal: int, stack_signal: int
+        self, state_file: int, cgroups: tuple[Cgroup, ...], box: dict[str, int], stop_signal: int, stack_signal: int
     ) -> None:
-        self._line, far_end = socket.socketpair()
-        self._line.setblocking(False)
-        orders = {
+        self._socket, far_end = socket.socketpair()
+        self._socket.setblocking(False)
+        settings = {
             "pid": os.getpid(),
-            "board": board_file,
-            "line": far_end.fileno(),
+            "state": state_file,
+            "connection": far_end.fileno(),
             "cgroups": [group._asdict() for group in cgroups],
             "box": box or None,
             "stop_signal": stop_signal,
             "stack_signal": stack_signal,
         }
-        command = [sys.executable, "-I", "-S", "-c", _LAUNCH, os.path.dirname(__file__), json.dumps(orders)]
+        command = [sys.executable, "-I", "-S", "-c", _LAUNCH, os.path.dirname(__file__), json.dumps(settings)]
         with far_end:
             started = subprocess.run(
                 ["/bin/sh", "-c", _DETACH, "nbmem-monitor", *command],
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
-                pass_fds=(board_file, far_end.fileno(), *box.values()),
+                pass_fds=(state_file, far_end.fileno(), *box.values()),
                 start_new_session=True,  # interrupts go to the kernel's whole process group
                 cwd="/",
                 check=True,
@@ -56,7 +56,7 @@ class MonitorLink:
     def wake(self) -> bool:
         """Tell the monitor that a cell has started. False if it is dead."""
         try:
-            self._line.send(b".", socket.MSG_NOSIGNAL)
+            self._socket.send(b".", socket.MSG_NOSIGNAL)
         except BlockingIOError:
             return True
         except OSError:
@@ -64,5 +64,5 @@ class MonitorLink:
         return True
 
     def close(self) -> None:
-        """The monitor exits when the last copy of the line is closed."""
-        self._line.close()
+        """The monitor exits when the last copy of the socket is closed."""
+        self._socket.close()

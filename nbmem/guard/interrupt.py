@@ -12,26 +12,26 @@ from nbmem.guard.frames import is_notebook_frame, runs_user_code
 from nbmem.guard.stops import MemoryStop
 from nbmem.guard.threads import CellThreads
 
-_PATIENCE_SECONDS = 5
+_CLEAN_UP_SECONDS = 5
 
 
-class Brake:
+class CellInterrupter:
     """For one cell. When the moment is wrong, a profile hook waits for the notebook's next call or return."""
 
     def __init__(self, explain: Callable[[], str]) -> None:
         self._explain = explain
         self._thread = threading.get_ident()
         self._threads = CellThreads()
-        self._engaged = False
+        self._stopping = False
         self._raised_at: float | None = None
         self._last_raised: weakref.ref[MemoryStop] | None = None
         self.has_acted = False
         self.may_hang = False  # workers were ended, and a pool's clean-up may wait for them for ever
         self.postponed: BaseException | None = None
 
-    def engage(self, *, already_raising: bool = False) -> None:
+    def request_stop(self, *, already_raising: bool = False) -> None:
         """From now on the cell must not go on, whatever it catches."""
-        self._engaged = True
+        self._stopping = True
         if already_raising:
             self._raised_at, self.has_acted = time.monotonic(), True
             self._wait_for_user_code()
@@ -40,15 +40,15 @@ class Brake:
         self.postponed = exception
         self._wait_for_user_code()
 
-    def release(self) -> None:
-        self._engaged, self.postponed, self._last_raised = False, None, None
+    def cancel(self) -> None:
+        self._stopping, self.postponed, self._last_raised = False, None, None
         if sys.getprofile() == self._on_event:
             sys.setprofile(None)
 
     def finish(self) -> None:
-        was_engaged = self._engaged
-        self.release()
-        if was_engaged:
+        was_stopping = self._stopping
+        self.cancel()
+        if was_stopping:
             self.has_acted |= self._threads.stop_finally()
 
     def stop_threads(self) -> None:
@@ -56,7 +56,7 @@ class Brake:
 
     def may_raise_in(self, frame: FrameType | None) -> bool:
         """Whether a signal handler that interrupted `frame` should raise `take_due()`."""
-        if threading.get_ident() != self._thread or not (self._engaged or self.postponed):
+        if threading.get_ident() != self._thread or not (self._stopping or self.postponed):
             return False
         in_user_code = runs_user_code(frame)
         if in_user_code or sys.exc_info()[1] is None:
@@ -66,8 +66,8 @@ class Brake:
     def take_due(self) -> BaseException:
         if (postponed := self.postponed) is not None:
             self.postponed = None
-            if not self._engaged:
-                self.release()
+            if not self._stopping:
+                self.cancel()
             return postponed
         self._raised_at, self.has_acted = time.monotonic(), True
         stop = MemoryStop(self._explain())
@@ -80,11 +80,11 @@ class Brake:
         """Whether `finally` blocks and context managers are dealing with the stop. They are left to finish."""
         if self._raised_at is None or sys.exc_info()[1] is None:
             return False
-        return not self.may_hang or time.monotonic() - self._raised_at < _PATIENCE_SECONDS
+        return not self.may_hang or time.monotonic() - self._raised_at < _CLEAN_UP_SECONDS
 
     @property
     def _is_due(self) -> bool:
-        return self.postponed is not None or (self._engaged and not self.is_cleaning_up)
+        return self.postponed is not None or (self._stopping and not self.is_cleaning_up)
 
     def _wait_for_user_code(self) -> None:
         if sys.getprofile() is None and threading.get_ident() == self._thread:

@@ -1,9 +1,9 @@
-"""A gate in front of a C allocator, which asks Python about large requests only.
+"""A trampoline in front of a C allocator, which calls back into Python for large requests only.
 
 A ctypes callback on every allocation would make small arrays nearly three times slower, and nbmem is installed
 without a compiler. So the size test is a few machine instructions, equal to this C:
 
-    if (size >= settings->threshold && settings->thread_state() && settings->ask(size) == REFUSE)
+    if (size >= settings->threshold && settings->thread_state() && settings->check(size) == REFUSE)
         return settings->failure;
     return settings->allocate(...);
 
@@ -20,7 +20,7 @@ from typing import Literal
 REFUSE = 0x5354
 _NEVER = 2**64 - 1
 
-Question = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_size_t)
+SizeCheck = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_size_t)
 SizeArgument = Literal[1, 2]
 
 
@@ -29,7 +29,7 @@ class _Settings(ctypes.Structure):
         ("threshold", ctypes.c_uint64),
         ("allocate", ctypes.c_void_p),
         ("thread_state", ctypes.c_void_p),
-        ("ask", ctypes.c_void_p),
+        ("check", ctypes.c_void_p),
         ("failure", ctypes.c_uint64),
     )
 
@@ -43,10 +43,10 @@ def _x86_64(settings: int, size_argument: SizeArgument) -> list[str]:
         "41ff6308",  # allow: jmp [r11 + 8]
         "57 56 52 4153 50",  # large: push rdi, rsi, rdx, r11, rax
         "41ff5310",  # call [r11 + 16]
-        "4885c0 740d",  # test rax, rax; jz asked
+        "4885c0 740d",  # test rax, rax; jz checked
         "488b3c24 4c8b5c2408",  # mov rdi, [rsp]; mov r11, [rsp + 8]
         "41ff5318",  # call [r11 + 24]
-        "59 415b 5a 5e 5f",  # asked: pop rcx, r11, rdx, rsi, rdi
+        "59 415b 5a 5e 5f",  # checked: pop rcx, r11, rdx, rsi, rdi
         "3d54530000 75d3",  # cmp eax, REFUSE; jne allow
         "498b4320 c3",  # mov rax, [r11 + 32]; ret
     ]
@@ -60,9 +60,9 @@ def _aarch64(settings: int, size_argument: SizeArgument) -> list[str]:
         "300540f9 00021fd6",  # allow: ldr x16, [x9, 8]; br x16
         "fd7bbca9 e00701a9",  # large: stp x29, x30, [sp, -64]!; stp x0, x1, [sp, 16]
         "e22702a9 ea1b00f9",  # stp x2, x9, [sp, 32]; str x10, [sp, 48]
-        "300940f9 00023fd6 800000b4",  # ldr x16, [x9, 16]; blr x16; cbz x0, asked
+        "300940f9 00023fd6 800000b4",  # ldr x16, [x9, 16]; blr x16; cbz x0, checked
         "e98342a9 300d40f9 00023fd6",  # ldp x9, x0, [sp, 40]; ldr x16, [x9, 24]; blr x16
-        "ea03002a e00741a9",  # asked: mov w10, w0; ldp x0, x1, [sp, 16]
+        "ea03002a e00741a9",  # checked: mov w10, w0; ldp x0, x1, [sp, 16]
         "e22742a9 fd7bc4a8",  # ldp x2, x9, [sp, 32]; ldp x29, x30, [sp], 64
         "8b6a8a52 5f010b6b c1fdff54",  # mov w11, REFUSE; cmp w10, w11; b.ne allow
         "201140f9 c0035fd6",  # ldr x0, [x9, 32]; ret
@@ -73,12 +73,12 @@ def _aarch64(settings: int, size_argument: SizeArgument) -> list[str]:
 _ASSEMBLERS = {"x86_64": _x86_64, "aarch64": _aarch64}
 
 
-def gates_work_here() -> bool:
+def trampolines_work_here() -> bool:
     return sys.platform == "linux" and sys.maxsize > 2**32 and os.uname().machine in _ASSEMBLERS
 
 
-class Gate:
-    """Its two pages are never unmapped, because other code may have kept its address. Disarmed, it only jumps."""
+class Trampoline:
+    """Its two pages are never unmapped, because other code may have kept its address. Disabled, it only jumps."""
 
     def __init__(self, allocate: int, size_argument: SizeArgument, failure: int) -> None:
         self.allocate = allocate
@@ -91,12 +91,12 @@ class Gate:
         ctypes.memmove(self.address, code, len(code))
         protect(self.address, mmap.PROT_READ | mmap.PROT_EXEC)
 
-    def arm(self, threshold: int, question: int) -> None:
-        """`question` is the address of a `Question`, which must outlive every call that is under way."""
-        self._settings.ask = question
+    def enable(self, threshold: int, check: int) -> None:
+        """`check` is the address of a `SizeCheck`, which must outlive every call that is under way."""
+        self._settings.check = check
         self._settings.threshold = threshold
 
-    def disarm(self) -> None:
+    def disable(self) -> None:
         self._settings.threshold = _NEVER
 
 

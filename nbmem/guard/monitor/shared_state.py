@@ -1,11 +1,11 @@
-"""The page of memory that the kernel and its watcher share. Either side reads or writes it without a system call."""
+"""The page of memory that the kernel and its monitor share. Either side reads or writes it without a system call."""
 
 import ctypes
 
 MOST_ENDED = 64
 
 
-class Board(ctypes.Structure):
+class SharedState(ctypes.Structure):
     _fields_ = (
         # Written by the kernel.
         ("cell", ctypes.c_int64),  # the serial number of the running cell, or 0
@@ -15,13 +15,13 @@ class Board(ctypes.Structure):
         ("importing", ctypes.c_bool),
         ("host_limit", ctypes.c_int64),  # or 0
         ("wants_signal", ctypes.c_bool),  # an exception is waiting to be raised in the cell
-        ("answers", ctypes.c_int64),  # how many signals the kernel has handled
-        # Written by the watcher.
+        ("signals_handled", ctypes.c_int64),  # how many signals the kernel has handled
+        # Written by the monitor.
         ("ceiling", ctypes.c_int64),  # how much the kernel may hold without coming within a margin
         ("workers", ctypes.c_int64),  # what workers hold
         ("workers_growth", ctypes.c_int64),
-        ("neighbour", ctypes.c_int64),  # the pid of another process that is using up the limit, or 0
-        ("neighbour_held", ctypes.c_int64),
+        ("growing_pid", ctypes.c_int64),  # the pid of another process that is using up the limit, or 0
+        ("growing_held", ctypes.c_int64),
         ("stopped_cell", ctypes.c_int64),  # the cell that must stop; the next four fields say why
         ("limit_name", ctypes.c_char * 16),
         ("limit_total", ctypes.c_int64),
@@ -29,18 +29,18 @@ class Board(ctypes.Structure):
         ("workers_at_stop", ctypes.c_int64),
         ("ended_count", ctypes.c_int64),
         ("ended", ctypes.c_int64 * MOST_ENDED),  # the pids of the workers that were ended
-        ("clamped_cell", ctypes.c_int64),
-        ("clamp", ctypes.c_int64),  # the RLIMIT_DATA that the monitor set last, or 0
-        ("unclamped", ctypes.c_int64),  # the one that it replaced
+        ("rlimit_cell", ctypes.c_int64),
+        ("rlimit", ctypes.c_int64),  # the RLIMIT_DATA that the monitor set last, or 0
+        ("previous_rlimit", ctypes.c_int64),  # the one that it replaced
     )
 
     def begin(self, started: float, private: int) -> None:
-        """Clear the board for a cell, before `cell` is set."""
-        self.ceiling = self.workers = self.workers_growth = self.neighbour = self.ended_count = 0
+        """Reset it for a cell, before `cell` is set."""
+        self.ceiling = self.workers = self.workers_growth = self.growing_pid = self.ended_count = 0
         self.started, self.start_private = started, private
         self.wants_signal = self.importing = False
 
-    def order_stop(self, cell: int, name: str, total: int, used: int) -> None:
+    def request_stop(self, cell: int, name: str, total: int, used: int) -> None:
         self.limit_name, self.limit_total, self.limit_used = name.encode(), total, used
         self.workers_at_stop = self.workers
         self.stopped_cell = cell

@@ -1,4 +1,4 @@
-"""Keeps something watching the kernel: the monitor process where it can run, and a thread elsewhere."""
+"""Keeps a monitor running: a process where that is possible, and a thread elsewhere."""
 
 import subprocess
 import sys
@@ -6,28 +6,28 @@ from collections.abc import Callable
 from typing import BinaryIO
 
 from nbmem.errors import log
-from nbmem.guard.link import MonitorLink, share_board
-from nbmem.guard.monitor.board import Board
-from nbmem.guard.poller import Poller
+from nbmem.guard.monitor.shared_state import SharedState
+from nbmem.guard.monitor_process import MonitorProcess, create_shared_state
 from nbmem.guard.signals import STACK_SIGNAL, STOP_SIGNAL, stop_writing_stacks, write_stacks_to
+from nbmem.guard.thread_monitor import ThreadMonitor
 from nbmem.probes.limits import LimitProbe
 
 _MOST_RESTARTS = 2
 _THREAD_INSTEAD = "A thread watches memory instead, and can stop only cells that grow in small steps."
 
 
-class Watcher:
+class Supervisor:
     def __init__(self, limits: LimitProbe, interrupt: Callable[[], None], notify: Callable[[str], None]) -> None:
         self._limits, self._interrupt, self._notify = limits, interrupt, notify
-        self._board_file: BinaryIO | None = None
-        self._running: MonitorLink | Poller | None = None
+        self._state_file: BinaryIO | None = None
+        self._running: MonitorProcess | ThreadMonitor | None = None
         self._box: dict[str, int] = {}
         self._restarts = 0
         self.pids: set[int] = set()
-        self.board = Board()
+        self.state = SharedState()
         if sys.platform == "linux":
             try:
-                self.board, self._board_file = share_board()
+                self.state, self._state_file = create_shared_state()
             except OSError:
                 log.warning("no memory can be shared with a monitor", exc_info=True)
 
@@ -35,49 +35,51 @@ class Watcher:
         """`box` has the descriptors of the black box's files, or is empty."""
         self.stop()
         self._box = box
-        self._running = self._start_monitor() or Poller(
-            self.board, self._limits, box, self._interrupt, soft_ram=sys.platform != "linux"
+        self._running = self._start_monitor() or ThreadMonitor(
+            self.state, self._limits, box, self._interrupt, soft_ram=sys.platform != "linux"
         )
         self._running.wake()
 
     def wake(self) -> None:
-        if isinstance(self._running, MonitorLink) and not self._running.wake():
+        if isinstance(self._running, MonitorProcess) and not self._running.wake():
             self._restarts += 1
             remedy = "A new one has taken over." if self._restarts <= _MOST_RESTARTS else _THREAD_INSTEAD
             self._notify(f"The process that watches memory has died. {remedy}")
             self.start(self._box)
-        elif isinstance(self._running, Poller):
+        elif isinstance(self._running, ThreadMonitor):
             self._running.wake()
 
     def stop(self) -> None:
         running, self._running = self._running, None
         if running:
             running.close()
-        if isinstance(running, MonitorLink):
+        if isinstance(running, MonitorProcess):
             stop_writing_stacks()
         self.pids.clear()
 
-    def let_go(self) -> None:
-        """In a forked child, whose copy of the line would keep the monitor from seeing the kernel die."""
-        if isinstance(self._running, MonitorLink):
+    def close_in_child(self) -> None:
+        """In a forked child, whose copy of the socket would keep the monitor from seeing the kernel die."""
+        if isinstance(self._running, MonitorProcess):
             self._running.close()
         self._running = None
 
     def close(self) -> None:
         self.stop()
-        if self._board_file:
-            self._board_file.close()
+        if self._state_file:
+            self._state_file.close()
 
-    def _start_monitor(self) -> MonitorLink | None:
-        if self._board_file is None or self._restarts > _MOST_RESTARTS:
+    def _start_monitor(self) -> MonitorProcess | None:
+        if self._state_file is None or self._restarts > _MOST_RESTARTS:
             return None
         if self._box:
             write_stacks_to(self._box["stack"])
         try:
-            link = MonitorLink(self._board_file.fileno(), self._limits.cgroups, self._box, STOP_SIGNAL, STACK_SIGNAL)
+            process = MonitorProcess(
+                self._state_file.fileno(), self._limits.cgroups, self._box, STOP_SIGNAL, STACK_SIGNAL
+            )
         except (OSError, ValueError, subprocess.SubprocessError) as error:
             stop_writing_stacks()
             self._notify(f"The process that watches memory could not start ({error}). {_THREAD_INSTEAD}")
             return None
-        self.pids.add(link.pid)
-        return link
+        self.pids.add(process.pid)
+        return process

@@ -1,4 +1,4 @@
-"""The watcher's share of the black box: how memory went in the running cell."""
+"""The monitor's part of the black box: how memory went in the running cell."""
 
 import os
 import time
@@ -11,9 +11,9 @@ _MOST_POINTS = 200
 _MOST_STACK_BYTES = 64 * 1024
 
 
-class Curve:
-    def __init__(self, curve_file: int, stack_file: int) -> None:
-        self._curve_file, self._stack_file = curve_file, stack_file
+class CrashTimeline:
+    def __init__(self, timeline_file: int, stack_file: int) -> None:
+        self._timeline_file, self._stack_file = timeline_file, stack_file
         self.begin(0, 0.0, 0)
 
     def begin(self, cell: int, started: float, held: int) -> None:
@@ -21,7 +21,7 @@ class Curve:
         self._points = [(0.0, held, 0)]
         self._saved_at = 0.0
         self._saved_used = self._used_at_stack = 0
-        self.clamped = False
+        self.rlimit_imposed = False
 
     def wants_stack(self, total: int, used: int, growth: int) -> bool:
         """Whether to record the stack now. That takes a signal, so it waits for growth near the limit."""
@@ -50,6 +50,6 @@ class Curve:
             "limit": {"name": name, "total": total, "used": used},
             "points": self._points,
             "has_stack": bool(self._used_at_stack),
-            "clamped": self.clamped,
+            "clamped": self.rlimit_imposed,
         }
-        rewrite(self._curve_file, document)
+        rewrite(self._timeline_file, document)

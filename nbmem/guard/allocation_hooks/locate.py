@@ -1,4 +1,4 @@
-"""Where Python, numpy and torch keep the pointer to their allocator, so that a gate can take its place.
+"""Where Python, numpy and torch keep the pointer to their allocator, so that a trampoline can take its place.
 
 Only the allocators whose callers turn a failure into an exception are here, and never calloc: zeros cost nothing
 until they are written.
@@ -11,24 +11,26 @@ import sys
 from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
-from nbmem.guard.gates import SizeArgument, address_of, protect
+from nbmem.guard.allocation_hooks.trampoline import SizeArgument, address_of, protect
 from nbmem.probes.host import read_file
 
-_POINTER = ctypes.sizeof(ctypes.c_void_p)
+_POINTER_SIZE = ctypes.sizeof(ctypes.c_void_p)
 
 
-class Slot(Protocol):
+class FunctionPointer(Protocol):
     def get(self) -> int: ...
     def set(self, function: int) -> None: ...
 
 
-class Allocator(NamedTuple):
-    find: Callable[[], Slot | None]  # None until the library is loaded; LookupError if it is built another way
+class HookTarget(NamedTuple):
+    find: Callable[
+        [], FunctionPointer | None
+    ]  # None until the library is loaded; LookupError if it is built another way
     size_argument: SizeArgument
     failure: int  # what it returns when there is no memory
 
 
-class _Pointer:
+class _PointerInMemory:
     def __init__(self, address: int, read_only: bool = False) -> None:
         self._address, self._read_only = address, read_only
 
@@ -53,7 +55,7 @@ class _NumpyHandler(ctypes.Structure):
     _fields_ = (("name", ctypes.c_char * 127), ("version", ctypes.c_uint8), ("functions", _Functions))
 
 
-class _PythonSlot:
+class _PythonPointer:
     """The raw domain, which serves every object above 512 bytes."""
 
     _RAW_DOMAIN = 0
@@ -72,7 +74,7 @@ class _PythonSlot:
         return functions
 
 
-def _find_numpy() -> Slot | None:
+def _find_numpy() -> FunctionPointer | None:
     """The default handler itself, since a handler of our own would apply to one thread's context only."""
     module = sys.modules.get("numpy._core._multiarray_umath") or sys.modules.get("numpy.core._multiarray_umath")
     if (capsule := getattr(module, "_ARRAY_API", None)) is None:
@@ -87,17 +89,17 @@ def _find_numpy() -> Slot | None:
     return _pointer_at(address + _NumpyHandler.functions.offset + _Functions.malloc.offset)
 
 
-def _find_torch() -> Slot | None:
+def _find_torch() -> FunctionPointer | None:
     """libc10's entry for posix_memalign in its table of imported functions, which serves CPU tensors alone."""
     if "torch._C" not in sys.modules:
         return None
-    wanted = address_of(ctypes.CDLL(None).posix_memalign).to_bytes(_POINTER, sys.byteorder)
+    wanted = address_of(ctypes.CDLL(None).posix_memalign).to_bytes(_POINTER_SIZE, sys.byteorder)
     found = []
     for mapping in _mappings():
         if mapping.path.endswith(b"/libc10.so") and mapping.permissions.startswith(b"r"):
             image = ctypes.string_at(mapping.start, mapping.end - mapping.start)
             found += [mapping.start + image.find(wanted)] * image.count(wanted)
-    if len(found) != 1 or found[0] % _POINTER:
+    if len(found) != 1 or found[0] % _POINTER_SIZE:
         raise LookupError("this torch does not allocate with posix_memalign")
     return _pointer_at(found[0])
 
@@ -118,10 +120,10 @@ def _mappings() -> list[_Mapping]:
     return mappings
 
 
-def _pointer_at(address: int) -> _Pointer:
+def _pointer_at(address: int) -> _PointerInMemory:
     for mapping in _mappings():
         if mapping.start <= address < mapping.end and b"x" not in mapping.permissions:
-            return _Pointer(address, read_only=b"w" not in mapping.permissions)
+            return _PointerInMemory(address, read_only=b"w" not in mapping.permissions)
     raise LookupError("the allocator's pointer is not in a page of data")
 
 
@@ -130,8 +132,8 @@ def _open_capsule(capsule: object, name: bytes | None) -> int:
     return int(signature(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, name))
 
 
-ALLOCATORS = {
-    "python": Allocator(_PythonSlot, size_argument=1, failure=0),
-    "numpy": Allocator(_find_numpy, size_argument=1, failure=0),
-    "torch": Allocator(_find_torch, size_argument=2, failure=errno.ENOMEM),
+HOOK_TARGETS = {
+    "python": HookTarget(_PythonPointer, size_argument=1, failure=0),
+    "numpy": HookTarget(_find_numpy, size_argument=1, failure=0),
+    "torch": HookTarget(_find_torch, size_argument=2, failure=errno.ENOMEM),
 }

@@ -8,7 +8,7 @@ from .rules import room
 _UNLIMITED = 2**60
 
 
-class Level(NamedTuple):
+class Usage(NamedTuple):
     name: str
     total: int
     used: int
@@ -22,7 +22,7 @@ class Level(NamedTuple):
         return self.total - self.used
 
 
-class Gauges:
+class SystemLimits:
     def __init__(self, cgroups: list[dict[str, Any]]) -> None:
         self._cgroups = cgroups
         self.find_limited()
@@ -31,15 +31,15 @@ class Gauges:
         """Most groups have no limit, and need not be read at every look."""
         self._limited = [group for group in self._cgroups if (_whole(group["limit"]) or _UNLIMITED) < _UNLIMITED]
 
-    def shared_levels(self) -> list[Level]:
+    def read(self) -> list[Usage]:
         """The machine and the cgroups, which other processes can fill too."""
         info = read("/proc/meminfo")
         swap, free_swap = kib(info, b"SwapTotal:"), kib(info, b"SwapFree:")
-        levels = [level for group in self._limited if (level := _cgroup_level(group, free_swap))]
+        levels = [level for group in self._limited if (level := _cgroup_usage(group, free_swap))]
         if number(info, b"MemAvailable:") is not None:
             total = kib(info, b"MemTotal:") + swap
             used = total - kib(info, b"MemAvailable:") - free_swap
-            levels.append(Level("RAM and swap" if swap else "RAM", total, used))
+            levels.append(Usage("RAM and swap" if swap else "RAM", total, used))
         return levels
 
     def oom_kills(self) -> int:
@@ -49,7 +49,7 @@ class Gauges:
         return next((count for count in counts if count is not None), 0)
 
 
-def _cgroup_level(group: dict[str, Any], free_swap: int) -> Level | None:
+def _cgroup_usage(group: dict[str, Any], free_swap: int) -> Usage | None:
     total, usage = _whole(group["limit"]), _whole(group["usage"])
     if total is None or usage is None or total >= _UNLIMITED:
         return None
@@ -58,7 +58,7 @@ def _cgroup_level(group: dict[str, Any], free_swap: int) -> Level | None:
     if free_swap and (swap_limit := _whole(group["swap_limit"])) is not None:
         allowed = swap_limit - (_whole(group["swap_usage"]) or 0)
         free_swap = max(0, min(free_swap, allowed - (total - usage if group["swap_includes_memory"] else 0)))
-    return Level("cgroup", total + free_swap, max(0, usage - cache))
+    return Usage("cgroup", total + free_swap, max(0, usage - cache))
 
 
 def _whole(path: str) -> int | None:

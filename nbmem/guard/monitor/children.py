@@ -10,15 +10,15 @@ from .files import held, kib, process_ids, read, stat_fields
 _PARENT, _START_TIME = 1, 19  # in `stat_fields`
 
 
-class Chore:
-    """Costly work that may take only a share of one core."""
+class Throttle:
+    """Keeps a costly task to a share of one core."""
 
     def __init__(self, share: float) -> None:
         self._share = share
         self._began = self._finished = self._cost = 0.0
 
-    def is_due(self, haste: int = 1) -> bool:
-        return time.monotonic() - self._finished >= self._cost / (self._share * haste)
+    def is_due(self, speedup: int = 1) -> bool:
+        return time.monotonic() - self._finished >= self._cost / (self._share * speedup)
 
     def __enter__(self) -> None:
         self._began = time.process_time()
@@ -30,8 +30,8 @@ class Chore:
 class Worker:
     """A forked worker shares most of its pages. Counting its own is slow, so its resident size tracks them between."""
 
-    def __init__(self, pid: int, birth: int) -> None:
-        self.pid, self.birth = pid, birth
+    def __init__(self, pid: int, start_time: int) -> None:
+        self.pid, self.start_time = pid, start_time
         self.resident = self._resident_when_counted = held(read(f"/proc/{pid}/status"))
         self.is_counted = False
         self.counted_at = 0.0  # in this cell
@@ -62,19 +62,19 @@ class Worker:
 
     def end(self) -> bool:
         """Kill it, unless its pid has passed to another process."""
-        if _birth(self.pid) == self.birth:
+        if _start_time(self.pid) == self.start_time:
             with suppress(OSError):
                 os.kill(self.pid, signal.SIGKILL)
                 return True
         return False
 
 
-class Family:
+class ChildProcesses:
     def __init__(self, kernel: int) -> None:
         self._kernel = kernel
-        self._census, self._counting = Chore(0.003), Chore(0.003)
+        self._listing, self._counting = Throttle(0.003), Throttle(0.003)
         self._workers: dict[int, Worker] = {}
-        self._cell_birth = 0
+        self._cell_start_time = 0
         self._shm_before = self._shm_growth = 0
 
     @property
@@ -96,7 +96,7 @@ class Family:
 
     def begin(self, started: float) -> None:
         since_boot = time.clock_gettime(time.CLOCK_BOOTTIME) - (time.monotonic() - started)
-        self._cell_birth = int(since_boot * os.sysconf("SC_CLK_TCK"))
+        self._cell_start_time = int(since_boot * os.sysconf("SC_CLK_TCK"))
         self._shm_before, self._shm_growth = _shm_used(), 0
         for worker in self._workers.values():
             worker.refresh()
@@ -110,23 +110,23 @@ class Family:
         self._shm_before = min(self._shm_before, shm) if self._workers else shm
         self._shm_growth = shm - self._shm_before
 
-    def do_chores(self, haste: int) -> None:
-        if self._census.is_due(haste):
-            with self._census:
-                self._take_census()
-        if self._workers and self._counting.is_due(haste):
+    def run_due_tasks(self, speedup: int) -> None:
+        if self._listing.is_due(speedup):
+            with self._listing:
+                self._list_workers()
+        if self._workers and self._counting.is_due(speedup):
             with self._counting:
                 min(self._workers.values(), key=lambda worker: worker.counted_at).count()
 
-    def _take_census(self) -> None:
+    def _list_workers(self) -> None:
         known, self._workers = self._workers, {}
         for pid in _descendants(self._kernel):
-            birth = _birth(pid)
-            if pid in known and known[pid].birth == birth:
+            start_time = _start_time(pid)
+            if pid in known and known[pid].start_time == start_time:
                 self._workers[pid] = known[pid]
-            elif birth is not None and pid != os.getpid() and not _borrows_parents_memory(pid):
-                self._workers[pid] = Worker(pid, birth)
-                self._workers[pid].is_older_than_cell = birth < self._cell_birth
+            elif start_time is not None and pid != os.getpid() and not _shares_parents_address_space(pid):
+                self._workers[pid] = Worker(pid, start_time)
+                self._workers[pid].is_older_than_cell = start_time < self._cell_start_time
 
 
 def _descendants(root: int) -> list[int]:
@@ -143,12 +143,12 @@ def _descendants(root: int) -> list[int]:
     return found[1:]
 
 
-def _birth(pid: int) -> int | None:
+def _start_time(pid: int) -> int | None:
     fields = stat_fields(pid)
     return int(fields[_START_TIME]) if fields and fields[0] != b"Z" else None
 
 
-def _borrows_parents_memory(pid: int) -> bool:
+def _shares_parents_address_space(pid: int) -> bool:
     """Between vfork and exec, a child's figures are its parent's."""
     fields = stat_fields(pid)
     return not fields or read(f"/proc/{pid}/statm") == read(f"/proc/{int(fields[_PARENT])}/statm")

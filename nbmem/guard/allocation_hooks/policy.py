@@ -9,10 +9,10 @@ from types import BuiltinFunctionType, FrameType
 from typing import NamedTuple
 
 from nbmem.guard.frames import is_beneath_user_code, package_of
-from nbmem.guard.monitor.board import Board
 from nbmem.guard.monitor.files import held, kib, read
-from nbmem.guard.monitor.growth import Growth
+from nbmem.guard.monitor.growth import KernelGrowth
 from nbmem.guard.monitor.rules import must_stop
+from nbmem.guard.monitor.shared_state import SharedState
 from nbmem.probes.heap import trim_heap
 from nbmem.probes.limits import LimitProbe
 from nbmem.records import Limit
@@ -24,7 +24,7 @@ _SAME_CALL_SECONDS = 0.05
 _FILLING_SECONDS = 1
 
 
-class _Grant(NamedTuple):
+class _Allocation(NamedTuple):
     """Memory that was handed out and not yet written, and the state of the kernel at that moment."""
 
     size: int
@@ -34,7 +34,7 @@ class _Grant(NamedTuple):
     thread: int
     call: tuple[int, int]
 
-    def unfilled_at(self, later: "_Grant") -> int:
+    def unfilled_at(self, later: "_Allocation") -> int:
         """One call may allocate several results before it writes any, and so may several threads."""
         if later.thread == self.thread:
             overlaps = later.call == self.call and later.time - self.time < _SAME_CALL_SECONDS
@@ -44,13 +44,13 @@ class _Grant(NamedTuple):
         return max(0, still_reserved - max(0, later.held - self.held)) if overlaps else 0
 
 
-class Judge:
-    """Hears the large requests of one cell."""
+class AllocationPolicy:
+    """Checks the large requests of one cell."""
 
-    def __init__(self, board: Board, limits: LimitProbe) -> None:
-        self._board, self._limits = board, limits
-        self._growth = Growth(board.start_private)
-        self._last: _Grant | None = None
+    def __init__(self, state: SharedState, limits: LimitProbe) -> None:
+        self._state, self._limits = state, limits
+        self._growth = KernelGrowth(state.start_private)
+        self._last: _Allocation | None = None
         self._lock = threading.RLock()
 
     def limit_exceeded_by(self, size: int, caller: FrameType | None) -> Limit | None:
@@ -58,14 +58,16 @@ class Judge:
         if caller is None or _only_reserves(caller) or (on_main_thread and not is_beneath_user_code(caller)):
             return None
         with self._lock:
-            if self._weigh(size, caller) is None:
+            if self._check(size, caller) is None:
                 return None
             trim_heap()  # what the user has freed may be all that is in the way, and malloc would have reused it
-            return self._weigh(size, caller)
+            return self._check(size, caller)
 
-    def _weigh(self, size: int, caller: FrameType) -> Limit | None:
+    def _check(self, size: int, caller: FrameType) -> Limit | None:
         status, call = read("/proc/self/status"), (id(caller), caller.f_lasti)
-        request = _Grant(size, held(status), kib(status, b"VmData:"), time.monotonic(), threading.get_ident(), call)
+        request = _Allocation(
+            size, held(status), kib(status, b"VmData:"), time.monotonic(), threading.get_ident(), call
+        )
         unfilled = self._last.unfilled_at(request) if self._last else 0
         if limit := self._limit_exceeded(request.held, self._growth.measure(status), unfilled, size):
             return limit
@@ -73,10 +75,10 @@ class Judge:
         return None
 
     def _limit_exceeded(self, own: int, grown: int, unfilled: int, size: int) -> Limit | None:
-        if own + unfilled + size <= self._board.ceiling or _system_refuses(size):
+        if own + unfilled + size <= self._state.ceiling or _system_refuses(size):
             return None
-        growth = grown + unfilled + size + self._board.workers_growth
-        for limit in sorted(self._limits.read(self._board.workers), key=lambda limit: limit.free):
+        growth = grown + unfilled + size + self._state.workers_growth
+        for limit in sorted(self._limits.read(self._state.workers), key=lambda limit: limit.free):
             if limit.kills and must_stop(limit.total, limit.used + unfilled + size, growth):
                 return dataclasses.replace(limit, used=limit.used + unfilled)
         return None
