@@ -5,7 +5,7 @@ from contextlib import suppress
 
 import psutil
 
-from nbmem.guard.monitor.files import private
+from nbmem.probes.procfs import private
 
 
 class Footprint:

@@ -24,6 +24,7 @@ from nbmem.guard.signals import StopSignal
 from nbmem.guard.stops import Stop
 from nbmem.guard.supervisor import Supervisor
 from nbmem.probes.limits import LimitProbe
+from nbmem.probes.procfs import Usage
 from nbmem.records import Cell, Incident, Limit, Process
 from nbmem.units import format_bytes
 
@@ -167,7 +168,7 @@ class Guard:
         if run is None or (limit := run.policy.limit_exceeded_by(size, caller)) is None:
             return False
         run.refused = run.refused or Stop(limit, size, self._state.workers)
-        self._state.request_stop(run.serial, limit.name, limit.total, limit.used)
+        self._state.request_stop(run.serial, Usage(limit.name, limit.total, limit.used))
         run.interrupter.request_stop(already_raising=True)
         return True
 

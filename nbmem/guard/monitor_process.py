@@ -13,7 +13,15 @@ from typing import BinaryIO
 from nbmem.guard.monitor.shared_state import SharedState
 from nbmem.probes.cgroups import Cgroup
 
-_LAUNCH = "import sys; sys.path.append(sys.argv[1]); from monitor.main import main; main()"
+# Empty packages take the place of the real ones, whose `__init__.py` import IPython and psutil.
+_LAUNCH = """
+import sys, types
+for name in ("nbmem", "nbmem.guard", "nbmem.probes"):
+    sys.modules[name] = types.ModuleType(name)
+    sys.modules[name].__path__ = [sys.argv[1] + name.removeprefix("nbmem").replace(".", "/")]
+from nbmem.guard.monitor.main import main
+main()
+"""
 # The shell exits at once, so the monitor is nobody's worker, and code that waits for all children does not hang.
 _DETACH = '"$@" >/dev/null 2>&1 & echo $!'
 
@@ -35,12 +43,13 @@ class MonitorProcess:
             "pid": os.getpid(),
             "state": state_file,
             "connection": far_end.fileno(),
-            "cgroups": [group._asdict() for group in cgroups],
+            "cgroups": cgroups,
             "box": box or None,
             "stop_signal": stop_signal,
             "stack_signal": stack_signal,
         }
-        command = [sys.executable, "-I", "-S", "-c", _LAUNCH, os.path.dirname(__file__), json.dumps(settings)]
+        package = os.path.dirname(os.path.dirname(__file__))
+        command = [sys.executable, "-I", "-S", "-c", _LAUNCH, package, json.dumps(settings)]
         with far_end:
             started = subprocess.run(
                 ["/bin/sh", "-c", _DETACH, "nbmem-monitor", *command],

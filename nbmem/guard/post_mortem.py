@@ -5,7 +5,8 @@ from typing import Any
 from nbmem.guard.black_box import StoredBox
 from nbmem.guard.monitor.rules import margin_below, room
 from nbmem.guard.stacks import DumpedFrame, is_inside, is_spawning, last_stack, position_in_cell
-from nbmem.records import Advice, Cell, Finding, HostUse, Incident, Limit, Profile, Sample, Strength
+from nbmem.probes.procfs import Usage
+from nbmem.records import Advice, Cell, Finding, HostUse, Incident, Profile, Sample, Strength
 from nbmem.units import format_bytes
 
 _SIGKILL, _SIGTERM = 9, 15  # as they appear in an exit status; Windows has no name for the first
@@ -60,15 +61,15 @@ def _examine(box: StoredBox) -> Incident | None:
     )
 
 
-def _limit(stored: dict[str, Any]) -> Limit:
-    return Limit(str(stored["name"]), int(stored["total"]), int(stored["used"]), kills=True)
+def _limit(stored: dict[str, Any]) -> Usage:
+    return Usage(str(stored["name"]), int(stored["total"]), int(stored["used"]))
 
 
-def _certainty(ending: dict[str, Any], limit: Limit | None, running: bool) -> Strength | None:
+def _certainty(ending: dict[str, Any], limit: Usage | None, running: bool) -> Strength | None:
     """None for a restart, and for a crash with memory to spare. There is no status if the monitor died too."""
     status = ending.get("status")
     killed = status is not None and status & 0x7F == _SIGKILL
-    near_limit = limit is not None and room(limit.total, limit.used) < 2 * margin_below(limit.total)
+    near_limit = limit is not None and room(limit) < 2 * margin_below(limit.total)
     if status in (0, _SIGTERM):
         return None
     if ending.get("oom_kills", 0) > 0 and (killed or (status is None and near_limit)):
@@ -90,11 +91,12 @@ def _place(cell: Cell, stack: list[DumpedFrame]) -> tuple[str, str]:
     return lines[number - 1].strip(), f"{cell.label}, line {number}{where}"
 
 
-def _profile(cell: Cell, started: float, points: list[Any], limit: Limit) -> Profile:
+def _profile(cell: Cell, started: float, points: list[Any], limit: Usage) -> Profile:
     timeline = tuple(Sample(float(seconds), int(host), int(workers)) for seconds, host, workers in points)
     first, last = timeline[0], timeline[-1]
     peak = max(sample.host for sample in timeline)
-    host = HostUse(first.host, last.host, peak, exact=False, limit=last.host + limit.free, limit_name=limit.name)
+    ceiling = last.host + max(0, limit.free)
+    host = HostUse(first.host, last.host, peak, exact=False, limit=ceiling, limit_name=limit.name)
     workers_peak = max(sample.workers for sample in timeline) or None
     return Profile(cell, started, last.seconds, host, workers_peak, timeline=timeline, failed=True)
 

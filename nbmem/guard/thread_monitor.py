@@ -11,8 +11,8 @@ from nbmem.guard.monitor.crash_timeline import CrashTimeline
 from nbmem.guard.monitor.rules import may_finish_import, must_stop, room, safe_pause
 from nbmem.guard.monitor.shared_state import SharedState
 from nbmem.probes.limits import LimitProbe
+from nbmem.probes.procfs import Usage
 from nbmem.probes.workers import WorkerProbe
-from nbmem.records import Limit
 
 _WORKER_SECONDS = 1
 
@@ -56,21 +56,23 @@ class ThreadMonitor:
                 state.workers, counted_at = self._workers.read() or 0, time.monotonic()
             own = self._footprint.read()
             least = min(least or state.start_private + state.workers, own + state.workers)
-            limits = [limit for limit in self._limits.read(state.workers) if limit.kills]
+            limits = [
+                Usage(each.name, each.total, each.used) for each in self._limits.read(state.workers) if each.kills
+            ]
             enforced = [limit for limit in limits if limit.name == "host_limit" or not self._soft_ram]
-            limit = min(enforced or limits, key=lambda limit: room(limit.total, limit.used))
+            limit = min(enforced or limits, key=room)
             growth = own + state.workers - least
-            short = enforced and state.guarded and must_stop(limit.total, limit.used, growth)
-            short = short and not (state.importing and may_finish_import(limit.name, limit.total, limit.used))
+            short = enforced and state.guarded and must_stop(limit, growth)
+            short = short and not (state.importing and may_finish_import(limit))
             if short and state.stopped_cell != cell:
-                state.request_stop(cell, limit.name, limit.total, limit.used)
+                state.request_stop(cell, limit)
             self._record(own, growth, limit)
             if state.stopped_cell == cell or state.wants_signal:
                 self._interrupt()
-            pause = 2 * safe_pause(room(limit.total, limit.used))  # its looks cost more than the process's
+            pause = 2 * safe_pause(room(limit))  # its looks cost more than the process's
 
-    def _record(self, own: int, growth: int, limit: Limit) -> None:
+    def _record(self, own: int, growth: int, limit: Usage) -> None:
         if self._timeline:
-            if self._timeline.wants_stack(limit.total, limit.used, growth):
+            if self._timeline.wants_stack(limit, growth):
                 faulthandler.dump_traceback(self._box["stack"], all_threads=True)
-            self._timeline.add(own, self._state.workers, limit.name, limit.total, limit.used)
+            self._timeline.add(own, self._state.workers, limit)

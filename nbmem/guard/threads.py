@@ -10,8 +10,8 @@ from types import FrameType
 from typing import Any
 
 from nbmem.guard.frames import runs_user_code
-from nbmem.guard.monitor.files import read
 from nbmem.guard.stops import MemoryStop
+from nbmem.probes.procfs import MINOR_FAULTS, stat_fields
 
 _ROUND_SECONDS = 0.015
 _LAST_LOOK_SECONDS = 0.05
@@ -55,8 +55,8 @@ class CellThreads:
     def _find_growing_threads(self) -> None:
         for thread in threading.enumerate():
             if thread.ident in self._unrelated:
-                fields = read(f"/proc/self/task/{thread.native_id}/stat").rpartition(b")")[2].split()
-                faults = int(fields[7]) if fields else 0
+                fields = stat_fields(f"self/task/{thread.native_id}")
+                faults = int(fields[MINOR_FAULTS]) if fields else 0
                 if faults - self._faults.setdefault(thread.ident, faults) > _GROWING_FAULTS:
                     self._unrelated.remove(thread.ident)
 

@@ -4,8 +4,7 @@ import os
 import re
 from typing import NamedTuple
 
-from nbmem.probes.host import read_file
-from nbmem.records import Limit
+from nbmem.probes.procfs import Usage, number_after, read_file
 
 _UNLIMITED = 2**60  # v1 writes a number near 2^63 for "no limit"
 
@@ -22,16 +21,20 @@ class Cgroup(NamedTuple):
     swap_usage: str
     swap_includes_memory: bool
 
-    def read(self, free_swap: int = 0) -> Limit | None:
+    def total(self) -> int | None:
+        total = _number(self.limit)
+        return total if total is not None and total < _UNLIMITED else None
+
+    def read(self, free_swap: int = 0) -> Usage | None:
         """The group's limit, with as much of the machine's `free_swap` as it may use; None if it has none."""
-        if (total := _number(self.limit)) is None or total >= _UNLIMITED or (usage := _number(self.usage)) is None:
+        if (total := self.total()) is None or (usage := _number(self.usage)) is None:
             return None
-        stat = read_file(self.stat).decode().split()
-        cache = sum(int(stat[stat.index(key) + 1]) for key in self.cache_keys if key in stat)
+        stat = read_file(self.stat)
+        cache = sum(number_after(stat, f"{key} ".encode()) or 0 for key in self.cache_keys)
         if free_swap and (swap_limit := _number(self.swap_limit)) is not None:
             allowed = swap_limit - (_number(self.swap_usage) or 0) - (total - usage if self.swap_includes_memory else 0)
             free_swap = max(0, min(free_swap, allowed))
-        return Limit("cgroup", total + free_swap, max(0, usage - cache), kills=True)
+        return Usage("cgroup", total + free_swap, max(0, usage - cache))
 
 
 def find_cgroups(proc: str = "/proc") -> tuple[Cgroup, ...]:
@@ -89,8 +92,7 @@ def _version_2(folder: str) -> Cgroup:
 
 
 def _number(path: str) -> int | None:
-    text = read_file(path).strip()
-    return int(text) if text.isdigit() else None
+    return number_after(read_file(path), b"")
 
 
 def _unescape(path: str) -> str:

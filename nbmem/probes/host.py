@@ -6,31 +6,16 @@ from typing import NamedTuple
 
 import psutil
 
+from nbmem.probes.procfs import kib_field, read_file
 from nbmem.units import KIB
+
+__all__ = ["HostProbe", "HostReading", "kib_field", "read_file"]
 
 
 class HostReading(NamedTuple):
     resident: int
     peak: int  # since the last reset; where the counter cannot be reset, the same as `resident`
     mapped: int | None  # the share of `resident` that files back
-
-
-def kib_field(text: bytes, name: bytes) -> int | None:
-    """The bytes on a `Name:   123 kB` line of a /proc file."""
-    start = text.find(b"\n" + name + b":")
-    return None if start < 0 else int(text[start + len(name) + 2 : text.index(b"kB", start)]) * KIB
-
-
-def read_file(path: str) -> bytes:
-    """A small system file, with a newline in front for `kib_field`; only that newline if it cannot be read."""
-    # `open` makes twice the system calls, and from the sampler's thread each takes the GIL from the cell once more.
-    with suppress(OSError):
-        descriptor = os.open(path, os.O_RDONLY)
-        try:
-            return b"\n" + b"".join(iter(lambda: os.read(descriptor, 16 * KIB), b""))
-        finally:
-            os.close(descriptor)
-    return b"\n"
 
 
 class HostProbe:
@@ -52,7 +37,7 @@ class HostProbe:
 
     def read(self) -> HostReading:
         if self._status is not None:
-            with suppress(OSError, ValueError):
+            with suppress(OSError):
                 text = os.pread(self._status, 16 * KIB, 0)
                 resident, peak = kib_field(text, b"VmRSS"), kib_field(text, b"VmHWM")
                 if resident is not None and peak is not None:

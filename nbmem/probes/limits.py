@@ -8,9 +8,11 @@ from contextlib import suppress
 import psutil
 
 from nbmem.probes.cgroups import find_cgroups
-from nbmem.probes.host import kib_field, read_file
+from nbmem.probes.procfs import Usage, kib_field, machine_usage, read_file, read_machine, read_shm, unreclaimable
 from nbmem.records import Limit
 from nbmem.units import parse_bytes
+
+_RLIMIT_FIELDS = {"RLIMIT_DATA": b"VmData", "RLIMIT_AS": b"VmSize"}  # the line of `status` that each one limits
 
 
 class LimitProbe:
@@ -21,53 +23,50 @@ class LimitProbe:
 
     def read(self, workers: int = 0) -> list[Limit]:
         """All limits. `workers` is what child processes hold, which counts against the declared ones."""
-        machine, free_swap = self._machine()
-        limits = [machine, *filter(None, (group.read(free_swap) for group in self.cgroups)), *self._rlimits()]
-        if self.host_limit is not None:
-            limits.append(Limit("host_limit", self.host_limit, self._unreclaimable() + workers, kills=True))
-        # JupyterHub announces this limit; where it is enforced, a cgroup does that.
-        with suppress(KeyError, ValueError):
-            if announced := parse_bytes(os.environ["MEM_LIMIT"]):
-                limits.append(Limit("MEM_LIMIT", announced, self._unreclaimable() + workers, kills=False))
-        return limits
+        machine, free_swap = read_machine(self._proc)
+        if machine is None:
+            machine, free_swap = _machine_from_psutil()
+        groups = filter(None, (group.read(free_swap) for group in self.cgroups))
+        return [*(Limit(*usage, kills=True) for usage in (machine, *groups)), *self._process_limits(workers)]
 
     def tightest(self, workers: int = 0) -> Limit:
         return min(self.read(workers), key=lambda limit: limit.total - limit.used)
 
-    def _machine(self) -> tuple[Limit, int]:
-        info = read_file(f"{self._proc}/meminfo")
-        total, available = kib_field(info, b"MemTotal"), kib_field(info, b"MemAvailable")
-        swap, free_swap = kib_field(info, b"SwapTotal") or 0, kib_field(info, b"SwapFree") or 0
-        if total is None or available is None:
-            memory = psutil.virtual_memory()
-            total, available = memory.total, memory.available
-            with suppress(OSError, RuntimeError):
-                swap, _, free_swap, *_ = psutil.swap_memory()
-        name = "RAM and swap" if swap else "RAM"
-        return Limit(name, total + swap, total + swap - available - free_swap, kills=True), free_swap
+    def _process_limits(self, workers: int) -> Iterator[Limit]:
+        rlimits, declared = dict(_rlimits()), dict(self._declared())
+        status = read_file(f"{self._proc}/self/status") if rlimits or declared else b""
+        for name, total in rlimits.items():
+            if (used := kib_field(status, _RLIMIT_FIELDS[name])) is not None:
+                yield Limit(name, total, used, kills=False)
+        for name, total in declared.items():
+            own = unreclaimable(status) or psutil.Process().memory_info().rss
+            yield Limit(name, total, own + workers, kills=name == "host_limit")
 
-    def _unreclaimable(self) -> int:
-        status = read_file(f"{self._proc}/self/status")
-        if (anonymous := kib_field(status, b"RssAnon")) is None:
-            return int(psutil.Process().memory_info().rss)
-        return anonymous + (kib_field(status, b"RssShmem") or 0)
+    def _declared(self) -> Iterator[tuple[str, int]]:
+        if self.host_limit is not None:
+            yield "host_limit", self.host_limit
+        # JupyterHub announces this limit; where it is enforced, a cgroup does that.
+        with suppress(KeyError, ValueError):
+            if announced := parse_bytes(os.environ["MEM_LIMIT"]):
+                yield "MEM_LIMIT", announced
 
-    def _rlimits(self) -> Iterator[Limit]:
-        if sys.platform == "linux":  # macOS accepts these limits and does not enforce them
-            import resource
 
-            for name, counter in (("RLIMIT_DATA", b"VmData"), ("RLIMIT_AS", b"VmSize")):
-                if (soft := resource.getrlimit(getattr(resource, name))[0]) == resource.RLIM_INFINITY:
-                    continue
-                if (used := kib_field(read_file(f"{self._proc}/self/status"), counter)) is not None:
-                    yield Limit(name, soft, used, kills=False)
+def _rlimits() -> Iterator[tuple[str, int]]:
+    if sys.platform == "linux":  # macOS accepts these limits and does not enforce them
+        import resource
+
+        for name in _RLIMIT_FIELDS:
+            if (soft := resource.getrlimit(getattr(resource, name))[0]) != resource.RLIM_INFINITY:
+                yield name, soft
+
+
+def _machine_from_psutil() -> tuple[Usage, int]:
+    memory, swap, free_swap = psutil.virtual_memory(), 0, 0
+    with suppress(OSError, RuntimeError):
+        swap, _, free_swap, *_ = psutil.swap_memory()
+    return machine_usage(memory.total, memory.available, swap, free_swap), free_swap
 
 
 def shared_memory() -> Limit | None:
     """How full /dev/shm is, where there is one."""
-    if sys.platform == "linux":
-        with suppress(OSError):
-            disk = os.statvfs("/dev/shm")
-            used = (disk.f_blocks - disk.f_bfree) * disk.f_frsize
-            return Limit("/dev/shm", disk.f_blocks * disk.f_frsize, used, kills=False)
-    return None
+    return Limit(*shm, kills=False) if (shm := read_shm()) else None

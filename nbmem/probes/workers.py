@@ -6,45 +6,29 @@ from contextlib import suppress
 
 import psutil
 
-from nbmem.probes.host import kib_field, read_file
-from nbmem.probes.limits import shared_memory
-
-
-def descendants(pid: int) -> list[int]:
-    if not os.path.exists(f"/proc/{pid}/task/{pid}/children"):
-        # This reads every process on the machine, and is some 25 times slower.
-        with suppress(psutil.Error, OSError):
-            return [child.pid for child in psutil.Process(pid).children(recursive=True)]
-        return []
-    found = [pid]
-    for parent in found:
-        with suppress(OSError):
-            for task in os.listdir(f"/proc/{parent}/task"):
-                found.extend(map(int, read_file(f"/proc/{parent}/task/{task}/children").split()))
-    return found[1:]
+from nbmem.probes.procfs import descendants, kib_field, kib_sum, read_file, shm_used, stat_fields
 
 
 class WorkerProbe:
     def __init__(self) -> None:
         self.ignored: set[int] = set()  # nbmem's own processes
-        self._shm_without_workers = _shm_used()
+        self._shm_without_workers = shm_used()
 
     def read(self) -> int | None:
         """Bytes, with each shared page counted once; None when there are no workers."""
-        workers = [pid for pid in descendants(os.getpid()) if pid not in self.ignored] if _may_have_children() else []
+        workers = [pid for pid in _descendants() if pid not in self.ignored] if _may_have_children() else []
         if not workers:
-            self._shm_without_workers = _shm_used()
+            self._shm_without_workers = shm_used()
             return None
         own = read_file("/proc/self/smaps_rollup")
         if kib_field(own, b"Pss_Anon") is None:
             return sum(map(_unique_size, workers))
         rollups = [own, *(read_file(f"/proc/{pid}/smaps_rollup") for pid in workers)]
-        anonymous = sum(kib_field(rollup, b"Pss_Anon") or 0 for rollup in rollups)
-        mapped_shm = sum(kib_field(rollup, b"Pss_Shmem") or 0 for rollup in rollups)
-        # Batches that wait in a queue are in /dev/shm, but in no process's figures.
-        shm = max(mapped_shm, _shm_used() - self._shm_without_workers)
-        own_shm = kib_field(read_file("/proc/self/status"), b"RssShmem") or 0
-        return max(0, anonymous + shm - (kib_field(own, b"Anonymous") or 0) - own_shm)
+        anonymous = sum(kib_sum(rollup, b"Pss_Anon") for rollup in rollups)
+        mapped_shm = sum(kib_sum(rollup, b"Pss_Shmem") for rollup in rollups)
+        shm = max(mapped_shm, shm_used() - self._shm_without_workers)
+        own_shm = kib_sum(read_file("/proc/self/status"), b"RssShmem")
+        return max(0, anonymous + shm - kib_sum(own, b"Anonymous") - own_shm)
 
 
 def _may_have_children() -> bool:
@@ -57,8 +41,12 @@ def _may_have_children() -> bool:
     return True
 
 
-def _shm_used() -> int:
-    return shm.used if (shm := shared_memory()) else 0
+def _descendants() -> list[int]:
+    with suppress(psutil.Error, OSError):
+        if stat_fields("self"):
+            return descendants(os.getpid())
+        return [child.pid for child in psutil.Process().children(recursive=True)]
+    return []
 
 
 def _unique_size(pid: int) -> int:

@@ -8,9 +8,9 @@ import pytest
 from nbmem.guard import margin
 from nbmem.guard.monitor.crash_timeline import CrashTimeline
 from nbmem.guard.monitor.growth import KernelGrowth
-from nbmem.guard.monitor.limits import SystemLimits
 from nbmem.guard.monitor.rules import must_stop
 from nbmem.probes.cgroups import Cgroup
+from nbmem.probes.procfs import Usage
 from nbmem.records import Limit
 from nbmem.units import GIB, MIB
 from tests.guard.support import PRELUDE, allow, eventually, linux_only, monitors_of, stopped
@@ -22,9 +22,9 @@ def test_the_margin_is_an_amount_of_memory():
 
 
 def test_only_a_cell_that_grows_inside_the_margin_must_stop():
-    assert not must_stop(16 * GIB, 15 * GIB, growth=15 * GIB)
-    assert must_stop(16 * GIB, 16 * GIB - 400 * MIB, growth=GIB)
-    assert not must_stop(16 * GIB, 16 * GIB - 400 * MIB, growth=10 * MIB)
+    assert not must_stop(Usage("RAM", 16 * GIB, 15 * GIB), growth=15 * GIB)
+    assert must_stop(Usage("RAM", 16 * GIB, 16 * GIB - 400 * MIB), growth=GIB)
+    assert not must_stop(Usage("RAM", 16 * GIB, 16 * GIB - 400 * MIB), growth=10 * MIB)
 
 
 def test_growth_counts_from_the_lowest_point_and_includes_swap():
@@ -33,9 +33,9 @@ def test_growth_counts_from_the_lowest_point_and_includes_swap():
     assert [growth.measure(status % (anon << 10, swap << 10)) // MIB for anon, swap in readings] == [10, 0, 300]
 
 
-def fake_cgroup(folder, limit, usage, cache=0):
+def fake_cgroup(folder, limit, usage):
     """The files of a cgroup v2, which a test may fill."""
-    texts = {"max": limit, "current": usage, "stat": f"anon 1\ninactive_file {cache}\nactive_file 0", "swap.max": 0}
+    texts = {"max": limit, "current": usage, "stat": "anon 1\ninactive_file 0\nactive_file 0", "swap.max": 0}
     for name, text in texts.items():
         (folder / name).write_text(f"{text}\n")
     path = f"{folder}/"
@@ -43,18 +43,11 @@ def fake_cgroup(folder, limit, usage, cache=0):
     return Cgroup(path + "max", path + "current", path + "stat", keys, path + "events", path + "swap.max", "", False)
 
 
-@linux_only
-def test_the_monitor_reads_a_cgroup_as_the_kernel_does(tmp_path):
-    group = fake_cgroup(tmp_path, limit=4 * GIB, usage=4 * GIB, cache=3 * GIB)
-    level, limit = SystemLimits([group._asdict()]).read()[0], group.read()
-    assert tuple(level) == (limit.name, limit.total, limit.used) == ("cgroup", 4 * GIB, GIB)
-
-
 def test_the_timeline_of_a_long_cell_is_bounded_and_keeps_its_peak(tmp_path):
     with open(tmp_path / "curve", "wb") as file:
         timeline = CrashTimeline(file.fileno(), file.fileno())
         for step in range(2000):
-            timeline.add(123_456_789 if step == 7 else 1000, 0, "RAM", GIB, GIB + step * 16 * MIB)
+            timeline.add(123_456_789 if step == 7 else 1000, 0, Usage("RAM", GIB, GIB + step * 16 * MIB))
     text = (tmp_path / "curve").read_text()
     assert len(text) < 10_000
     assert "123456789" in text.splitlines()[0]

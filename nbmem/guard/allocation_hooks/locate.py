@@ -12,7 +12,7 @@ from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
 from nbmem.guard.allocation_hooks.trampoline import SizeArgument, address_of, protect
-from nbmem.probes.host import read_file
+from nbmem.probes.procfs import read_file
 
 _POINTER_SIZE = ctypes.sizeof(ctypes.c_void_p)
 

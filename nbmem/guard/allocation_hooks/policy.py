@@ -9,12 +9,12 @@ from types import BuiltinFunctionType, FrameType
 from typing import NamedTuple
 
 from nbmem.guard.frames import is_beneath_user_code, package_of
-from nbmem.guard.monitor.files import held, kib, read
 from nbmem.guard.monitor.growth import KernelGrowth
 from nbmem.guard.monitor.rules import must_stop
 from nbmem.guard.monitor.shared_state import SharedState
 from nbmem.probes.heap import trim_heap
 from nbmem.probes.limits import LimitProbe
+from nbmem.probes.procfs import Usage, kib_sum, read_file, unreclaimable
 from nbmem.records import Limit
 
 # Calls that reserve memory and may never touch most of it.
@@ -64,14 +64,13 @@ class AllocationPolicy:
             return self._check(size, caller)
 
     def _check(self, size: int, caller: FrameType) -> Limit | None:
-        status, call = read("/proc/self/status"), (id(caller), caller.f_lasti)
-        request = _Allocation(
-            size, held(status), kib(status, b"VmData:"), time.monotonic(), threading.get_ident(), call
-        )
+        status, call = read_file("/proc/self/status"), (id(caller), caller.f_lasti)
+        held, reserved = unreclaimable(status), kib_sum(status, b"VmData")
+        request = _Allocation(size, held, reserved, time.monotonic(), threading.get_ident(), call)
         unfilled = self._last.unfilled_at(request) if self._last else 0
-        if limit := self._limit_exceeded(request.held, self._growth.measure(status), unfilled, size):
+        if limit := self._limit_exceeded(held, self._growth.measure(status), unfilled, size):
             return limit
-        self._last = request._replace(size=size + unfilled, reserved=request.reserved + size)
+        self._last = request._replace(size=size + unfilled, reserved=reserved + size)
         return None
 
     def _limit_exceeded(self, own: int, grown: int, unfilled: int, size: int) -> Limit | None:
@@ -79,16 +78,15 @@ class AllocationPolicy:
             return None
         growth = grown + unfilled + size + self._state.workers_growth
         for limit in sorted(self._limits.read(self._state.workers), key=lambda limit: limit.free):
-            if limit.kills and must_stop(limit.total, limit.used + unfilled + size, growth):
+            if limit.kills and must_stop(Usage(limit.name, limit.total, limit.used + unfilled + size), growth):
                 return dataclasses.replace(limit, used=limit.used + unfilled)
         return None
 
 
 def _system_refuses(size: int) -> bool:
     """Linux itself fails a request for more than the machine has, and that is an ordinary error."""
-    machine = read("/proc/meminfo")
-    total = kib(machine, b"MemTotal:") + kib(machine, b"SwapTotal:")
-    return size >= 2**47 or (0 < total < size and read("/proc/sys/vm/overcommit_memory").strip() != b"1")
+    total = kib_sum(read_file("/proc/meminfo"), b"MemTotal", b"SwapTotal")
+    return size >= 2**47 or (0 < total < size and read_file("/proc/sys/vm/overcommit_memory").strip() != b"1")
 
 
 def _only_reserves(caller: FrameType) -> bool:

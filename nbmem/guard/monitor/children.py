@@ -5,9 +5,8 @@ import signal
 import time
 from contextlib import suppress
 
-from .files import held, kib, process_ids, read, stat_fields
-
-_PARENT, _START_TIME = 1, 19  # in `stat_fields`
+from nbmem.probes import procfs
+from nbmem.probes.procfs import kib_sum, read_file, shm_used, stat_fields, unreclaimable
 
 
 class Throttle:
@@ -32,7 +31,7 @@ class Worker:
 
     def __init__(self, pid: int, start_time: int) -> None:
         self.pid, self.start_time = pid, start_time
-        self.resident = self._resident_when_counted = held(read(f"/proc/{pid}/status"))
+        self.resident = self._resident_when_counted = unreclaimable(read_file(f"/proc/{pid}/status"))
         self.is_counted = False
         self.counted_at = 0.0  # in this cell
         self.base = 0  # what it held before this cell
@@ -48,11 +47,11 @@ class Worker:
         return self.own - self.base
 
     def refresh(self) -> None:
-        self.resident = held(read(f"/proc/{self.pid}/status"))
+        self.resident = unreclaimable(read_file(f"/proc/{self.pid}/status"))
         self.base = min(self.base, self.own)
 
     def count(self) -> None:
-        private = kib(read(f"/proc/{self.pid}/smaps_rollup"), b"Private_Dirty:")
+        private = kib_sum(read_file(f"/proc/{self.pid}/smaps_rollup"), b"Private_Dirty")
         self.refresh()
         estimate = self.own
         self._counted, self._resident_when_counted = min(private, self.resident), self.resident
@@ -97,7 +96,7 @@ class ChildProcesses:
     def begin(self, started: float) -> None:
         since_boot = time.clock_gettime(time.CLOCK_BOOTTIME) - (time.monotonic() - started)
         self._cell_start_time = int(since_boot * os.sysconf("SC_CLK_TCK"))
-        self._shm_before, self._shm_growth = _shm_used(), 0
+        self._shm_before, self._shm_growth = shm_used(), 0
         for worker in self._workers.values():
             worker.refresh()
             worker.base, worker.is_older_than_cell, worker.counted_at = worker.own, True, 0.0
@@ -105,8 +104,7 @@ class ChildProcesses:
     def refresh(self) -> None:
         for worker in self._workers.values():
             worker.refresh()
-        # Batches that wait in a queue are in /dev/shm, but in no process's figures.
-        shm = _shm_used()
+        shm = shm_used()
         self._shm_before = min(self._shm_before, shm) if self._workers else shm
         self._shm_growth = shm - self._shm_before
 
@@ -120,7 +118,7 @@ class ChildProcesses:
 
     def _list_workers(self) -> None:
         known, self._workers = self._workers, {}
-        for pid in _descendants(self._kernel):
+        for pid in procfs.descendants(self._kernel):
             start_time = _start_time(pid)
             if pid in known and known[pid].start_time == start_time:
                 self._workers[pid] = known[pid]
@@ -129,33 +127,12 @@ class ChildProcesses:
                 self._workers[pid].is_older_than_cell = start_time < self._cell_start_time
 
 
-def _descendants(root: int) -> list[int]:
-    found = [root]
-    if os.path.exists(f"/proc/{root}/task/{root}/children"):
-        for parent in found:
-            with suppress(OSError):
-                for task in os.listdir(f"/proc/{parent}/task"):
-                    found.extend(map(int, read(f"/proc/{parent}/task/{task}/children").split()))
-    else:
-        parents = {pid: int(fields[_PARENT]) for pid in process_ids() if (fields := stat_fields(pid))}
-        for parent in found:
-            found.extend([pid for pid, its_parent in parents.items() if its_parent == parent])
-    return found[1:]
-
-
 def _start_time(pid: int) -> int | None:
     fields = stat_fields(pid)
-    return int(fields[_START_TIME]) if fields and fields[0] != b"Z" else None
+    return int(fields[procfs.START_TIME]) if fields and fields[procfs.STATE] != b"Z" else None
 
 
 def _shares_parents_address_space(pid: int) -> bool:
     """Between vfork and exec, a child's figures are its parent's."""
     fields = stat_fields(pid)
-    return not fields or read(f"/proc/{pid}/statm") == read(f"/proc/{int(fields[_PARENT])}/statm")
-
-
-def _shm_used() -> int:
-    with suppress(OSError):
-        disk = os.statvfs("/dev/shm")
-        return (disk.f_blocks - disk.f_bfree) * disk.f_frsize
-    return 0
+    return not fields or read_file(f"/proc/{pid}/statm") == read_file(f"/proc/{int(fields[procfs.PARENT])}/statm")

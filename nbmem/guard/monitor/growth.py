@@ -1,6 +1,6 @@
 """What the running cell has added to the kernel."""
 
-from .files import held, kib
+from nbmem.probes.procfs import kib_sum, unreclaimable
 
 
 class KernelGrowth:
@@ -11,8 +11,8 @@ class KernelGrowth:
         self._least: int | None = None
 
     def measure(self, status: bytes) -> int:
-        swapped = kib(status, b"VmSwap:")
+        swapped = kib_sum(status, b"VmSwap")
         if self._least is None:
-            self._least = self._start_private + kib(status, b"RssShmem:") + swapped
-        self._least = min(self._least, now := held(status) + swapped)
+            self._least = self._start_private + kib_sum(status, b"RssShmem") + swapped
+        self._least = min(self._least, now := unreclaimable(status) + swapped)
         return now - self._least

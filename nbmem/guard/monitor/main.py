@@ -9,14 +9,16 @@ import struct
 import sys
 from contextlib import suppress
 
+from nbmem.probes.cgroups import Cgroup
+from nbmem.probes.procfs import EXIT_CODE, stat_fields
+
 from .crash_timeline import CrashTimeline
-from .files import rewrite, stat_fields
+from .files import rewrite
 from .limits import SystemLimits
 from .shared_state import SharedState
 from .watch import Kernel, Watch
 
 _FIRST_LOOK_SECONDS = 0.004  # most cells are over by then, and cost nothing more
-_EXIT_CODE = 49  # in `stat_fields`
 _SCHED_SETATTR = {"x86_64": 314, "aarch64": 274}
 
 
@@ -38,7 +40,8 @@ def main() -> None:
     _ask_for_prompt_wakeups()
     state = SharedState.from_buffer(mmap.mmap(settings["state"], ctypes.sizeof(SharedState)))
     kernel = Kernel(settings["pid"], state, settings["stop_signal"], settings["stack_signal"])
-    limits, connection, box = SystemLimits(settings["cgroups"]), KernelSocket(settings["connection"]), settings["box"]
+    limits = SystemLimits([Cgroup(*paths) for paths in settings["cgroups"]])
+    connection, box = KernelSocket(settings["connection"]), settings["box"]
     watch = Watch(kernel, limits, box and CrashTimeline(box["curve"], box["stack"]))
     kills_before = limits.oom_kills()
     with suppress(EOFError, ConnectionError):
@@ -55,7 +58,7 @@ def main() -> None:
     if box:
         # The status can be read only until the kernel's parent collects it.
         fields = stat_fields(kernel.pid)
-        status = int(fields[_EXIT_CODE]) if len(fields) > _EXIT_CODE else None
+        status = int(fields[EXIT_CODE]) if len(fields) > EXIT_CODE else None
         rewrite(box["exit"], {"status": status, "oom_kills": limits.oom_kills() - kills_before})
 
 

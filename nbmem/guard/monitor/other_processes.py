@@ -2,7 +2,7 @@
 
 import time
 
-from .files import private, process_ids, read
+from nbmem.probes.procfs import private, process_ids, read_file
 
 _BASELINE_SECONDS = 30
 _SEARCH_SECONDS = 0.5
@@ -30,4 +30,4 @@ class OtherProcesses:
 
 
 def _sizes() -> dict[int, int]:
-    return {pid: private(read(f"/proc/{pid}/statm")) for pid in process_ids()}
+    return {pid: private(read_file(f"/proc/{pid}/statm")) for pid in process_ids()}

@@ -1,6 +1,7 @@
 """When a cell has to stop, and how soon to look again."""
 
-MIB = 2**20
+from nbmem.probes.procfs import Usage
+from nbmem.units import MIB
 
 _LARGEST_LIBRARY = 512 * MIB
 _FASTEST_GROWTH = 16 * 1024 * MIB  # bytes a second, of many threads filling huge pages
@@ -11,24 +12,24 @@ def margin_below(total: int) -> int:
     return min(total // 10, 512 * MIB)
 
 
-def room(total: int, used: int) -> int:
+def room(limit: Usage) -> int:
     """What is left before the margin begins; negative inside it."""
-    return total - margin_below(total) - used
+    return limit.free - margin_below(limit.total)
 
 
-def must_stop(total: int, used: int, growth: int) -> bool:
-    """Whether a cell that has added `growth` to `used` has gone too far.
+def must_stop(limit: Usage, growth: int) -> bool:
+    """Whether a cell that has added `growth` to the use of `limit` has gone too far.
 
     A cell that starts inside the margin may grow a little, or the user could not even free anything.
     """
-    free_before = total - (used - growth)
-    grace = max(4 * MIB, min(margin_below(total) // 3, free_before // 2))
-    return room(total, used) < 0 and growth > grace
+    free_before = limit.free + growth
+    grace = max(4 * MIB, min(margin_below(limit.total) // 3, free_before // 2))
+    return room(limit) < 0 and growth > grace
 
 
-def may_finish_import(name: str, total: int, used: int) -> bool:
+def may_finish_import(limit: Usage) -> bool:
     """An import runs on until the last moment. `host_limit` need not kill, so there any library has room to load."""
-    return total - used > (-_LARGEST_LIBRARY if name == "host_limit" else margin_below(total) // 4)
+    return limit.free > (-_LARGEST_LIBRARY if limit.name == "host_limit" else margin_below(limit.total) // 4)
 
 
 def safe_pause(room_left: int) -> float:

@@ -2,6 +2,8 @@
 
 import ctypes
 
+from nbmem.probes.procfs import Usage
+
 MOST_ENDED = 64
 
 
@@ -40,8 +42,8 @@ class SharedState(ctypes.Structure):
         self.started, self.start_private = started, private
         self.wants_signal = self.importing = False
 
-    def request_stop(self, cell: int, name: str, total: int, used: int) -> None:
-        self.limit_name, self.limit_total, self.limit_used = name.encode(), total, used
+    def request_stop(self, cell: int, limit: Usage) -> None:
+        self.limit_name, self.limit_total, self.limit_used = limit.name.encode(), limit.total, limit.used
         self.workers_at_stop = self.workers
         self.stopped_cell = cell
 

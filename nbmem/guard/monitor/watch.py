@@ -5,14 +5,15 @@ import time
 from contextlib import suppress
 from typing import NamedTuple
 
+from nbmem.probes.procfs import Usage, kib_sum, read_file, unreclaimable
+
 from . import rlimit
 from .children import ChildProcesses
 from .crash_timeline import CrashTimeline
-from .files import held, kib, read
 from .growth import KernelGrowth
-from .limits import SystemLimits, Usage
+from .limits import SystemLimits
 from .other_processes import OtherProcesses
-from .rules import margin_below, may_finish_import, must_stop, safe_pause
+from .rules import margin_below, may_finish_import, must_stop, room, safe_pause
 from .shared_state import SharedState
 
 _URGENT_PAUSE = 0.003
@@ -55,32 +56,32 @@ class Watch:
     def look(self) -> float:
         """Read, act, record, and return the seconds until the next look."""
         began, state = time.process_time(), self._state
-        status = read(f"/proc/{self._kernel.pid}/status")
+        status = read_file(f"/proc/{self._kernel.pid}/status")
         self._children.refresh()
-        own, workers = held(status), self._children.held
+        own, workers = unreclaimable(status), self._children.held
         declared = Usage("host_limit", state.host_limit, own + workers)
         limits = self._limits.read() + ([declared] if declared.total else [])
         if not limits or not own or state.cell != self.cell:
             return safe_pause(0)
-        limit = min(limits, key=lambda each: each.room)
+        limit = min(limits, key=room)
         own_growth = self._growth.measure(status)
         growth = own_growth + self._children.growth
         self._track(limit, own)
-        if self._timeline and self._timeline.wants_stack(limit.total, limit.used, growth):
+        if self._timeline and self._timeline.wants_stack(limit, growth):
             self._kernel.signal(self._kernel.stack_signal)
         self._act(limit, own_growth, status)
         if self._timeline:
-            self._timeline.add(own, workers, *limit)
+            self._timeline.add(own, workers, limit)
         affordable_pause = min((time.process_time() - began) / _SHARE_OF_A_CORE, 0.1)
         self._check_other_processes(limit, own + workers, growth)
         return self._pace(limit, declared, affordable_pause)
 
     def _pace(self, limit: Usage, declared: Usage, affordable_pause: float) -> float:
-        urgent = limit.room < self._rate * _LAST_MOMENT_SECONDS and self._rate > margin_below(limit.total)
+        urgent = room(limit) < self._rate * _LAST_MOMENT_SECONDS and self._rate > margin_below(limit.total)
         # A cgroup and the machine count new workers at once, but `host_limit` has only the monitor's count.
-        room = min(limit.room, declared.room - self._children.uncertain) if declared.total else limit.room
-        self._children.run_due_tasks(speedup=10 if urgent or room < 0 <= limit.room else 1)
-        return _URGENT_PAUSE if urgent else max(safe_pause(room), affordable_pause)
+        least_room = min(room(limit), room(declared) - self._children.uncertain) if declared.total else room(limit)
+        self._children.run_due_tasks(speedup=10 if urgent or least_room < 0 <= room(limit) else 1)
+        return _URGENT_PAUSE if urgent else max(safe_pause(least_room), affordable_pause)
 
     def _track(self, limit: Usage, own: int) -> None:
         now, state = time.monotonic(), self._state
@@ -91,20 +92,20 @@ class Watch:
         self._rate = max(latest_rate, self._rate * 0.7)
         self._last_look, self._most_used = now, max(limit.used, self._most_used)
         state.workers, state.workers_growth = self._children.held, self._children.growth
-        state.ceiling = own + limit.room
+        state.ceiling = own + room(limit)
 
     def _act(self, limit: Usage, own_growth: int, status: bytes) -> None:
         state = self._state
-        short = state.guarded and must_stop(limit.total, limit.used, own_growth + self._children.growth)
-        short = short and not (state.importing and may_finish_import(*limit))
+        short = state.guarded and must_stop(limit, own_growth + self._children.growth)
+        short = short and not (state.importing and may_finish_import(limit))
         if short and state.stopped_cell != self.cell:
-            state.request_stop(self.cell, *limit)
+            state.request_stop(self.cell, limit)
         if short:
             self._end_growing_workers(limit, own_growth)
         if state.stopped_cell == self.cell or state.wants_signal:
             self._signal()
         if short and own_growth > 0 and self._is_last_moment(limit):
-            self._impose_rlimit(kib(status, b"VmData:") + max(0, limit.free) // 3)
+            self._impose_rlimit(kib_sum(status, b"VmData") + max(0, limit.free) // 3)
         if state.rlimit_cell == self.cell:
             for worker in self._children.workers:
                 rlimit.lift(state, worker.pid)
@@ -129,7 +130,7 @@ class Watch:
 
     def _is_last_moment(self, limit: Usage) -> bool:
         if self._aborts_under_rlimit is None:
-            self._aborts_under_rlimit = _has_mapped(self._kernel.pid, b"polars")
+            self._aborts_under_rlimit = b"polars" in read_file(f"/proc/{self._kernel.pid}/maps")
         margin = margin_below(limit.total)
         if self._aborts_under_rlimit or self._state.signals_handled != self._handled_at_signal:
             return limit.free < margin // 4
@@ -153,13 +154,7 @@ class Watch:
         their_growth = others - self._others_before.setdefault(limit.name, others)
         if their_growth <= max(our_growth, margin // 2):
             self._others.refresh_baseline()
-        elif limit.room < 0:
+        elif room(limit) < 0:
             pids = {self._kernel.pid, *(worker.pid for worker in self._children.workers)}
             if growing := self._others.find_growing(pids, at_least=their_growth // 3):
                 self._state.growing_pid, self._state.growing_held = growing
-
-
-def _has_mapped(pid: int, library: bytes) -> bool:
-    with suppress(OSError), open(f"/proc/{pid}/maps", "rb") as maps:
-        return any(library in line for line in maps)
-    return False
