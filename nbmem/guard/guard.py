@@ -183,7 +183,7 @@ class Guard:
 
     def _handle_signal(self, frame: FrameType | None) -> CellInterrupter | None:
         run, state = self._run, self._state
-        if run is None or state.cell != run.serial or not (state.stopped_cell == run.serial or state.wants_signal):
+        if run is None or state.cell != run.serial or not state.needs_signal(run.serial):
             self._signal.pass_on(frame)
             return None
         state.signals_handled += 1

@@ -44,7 +44,7 @@ class MonitorProcess:
             "state": state_file,
             "connection": far_end.fileno(),
             "cgroups": cgroups,
-            "box": box or None,
+            "box": box,
             "stop_signal": stop_signal,
             "stack_signal": stack_signal,
         }

@@ -12,11 +12,10 @@ from contextlib import suppress
 from nbmem.probes.cgroups import Cgroup
 from nbmem.probes.procfs import EXIT_CODE, stat_fields
 
-from .crash_timeline import CrashTimeline
+from .external import ExternalMonitor, Kernel
 from .files import rewrite
 from .limits import SystemLimits
 from .shared_state import SharedState
-from .watch import Kernel, Watch
 
 _FIRST_LOOK_SECONDS = 0.004  # most cells are over by then, and cost nothing more
 _SCHED_SETATTR = {"x86_64": 314, "aarch64": 274}
@@ -42,7 +41,7 @@ def main() -> None:
     kernel = Kernel(settings["pid"], state, settings["stop_signal"], settings["stack_signal"])
     limits = SystemLimits([Cgroup(*paths) for paths in settings["cgroups"]])
     connection, box = KernelSocket(settings["connection"]), settings["box"]
-    watch = Watch(kernel, limits, box and CrashTimeline(box["curve"], box["stack"]))
+    monitor = ExternalMonitor(kernel, limits, box, connection.wait)
     kills_before = limits.oom_kills()
     with suppress(EOFError, ConnectionError):
         while True:
@@ -52,9 +51,7 @@ def main() -> None:
             connection.wait(_FIRST_LOOK_SECONDS)
             if cell and state.cell == cell:
                 kills_before = limits.oom_kills()
-                watch.begin(cell)
-                while state.cell == cell:
-                    connection.wait(watch.look())
+                monitor.watch(cell)
     if box:
         # The status can be read only until the kernel's parent collects it.
         fields = stat_fields(kernel.pid)

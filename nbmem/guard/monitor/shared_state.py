@@ -47,6 +47,9 @@ class SharedState(ctypes.Structure):
         self.workers_at_stop = self.workers
         self.stopped_cell = cell
 
+    def needs_signal(self, cell: int) -> bool:
+        return bool(self.stopped_cell == cell or self.wants_signal)
+
     def note_ended(self, pid: int) -> None:
         if self.ended_count < MOST_ENDED:
             self.ended[self.ended_count] = pid

@@ -1,7 +1,8 @@
-"""One cell, watched: look at memory, and when it runs short, take steps of rising force."""
+"""What the monitor process reads, and how it escalates: it ends workers, signals the kernel, and sets an rlimit."""
 
 import os
 import time
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -9,11 +10,11 @@ from nbmem.probes.procfs import Usage, kib_sum, read_file, unreclaimable
 
 from . import rlimit
 from .children import ChildProcesses
-from .crash_timeline import CrashTimeline
 from .growth import KernelGrowth
 from .limits import SystemLimits
+from .loop import MemoryReading, Monitor
 from .other_processes import OtherProcesses
-from .rules import margin_below, may_finish_import, must_stop, room, safe_pause
+from .rules import margin_below, room, safe_pause
 from .shared_state import SharedState
 
 _URGENT_PAUSE = 0.003
@@ -33,48 +34,44 @@ class Kernel(NamedTuple):
             os.kill(self.pid, number)
 
 
-class Watch:
-    def __init__(self, kernel: Kernel, limits: SystemLimits, timeline: CrashTimeline | None) -> None:
-        self._kernel, self._state, self._limits, self._timeline = kernel, kernel.state, limits, timeline
+class ExternalMonitor(Monitor):
+    def __init__(
+        self, kernel: Kernel, limits: SystemLimits, box: dict[str, int], wait: Callable[[float], None]
+    ) -> None:
+        super().__init__(kernel.state, box)
+        self._kernel, self._limits, self._wait = kernel, limits, wait
         self._children, self._others = ChildProcesses(kernel.pid), OtherProcesses()
-        self.cell = 0
 
-    def begin(self, cell: int) -> None:
-        state = self._state
-        self.cell = cell
-        self._growth = KernelGrowth(state.start_private)
+    def _begin(self) -> None:
         self._others_before: dict[str, int] = {}
         self._limit_name, self._most_used, self._last_look, self._rate = "", 0, 0.0, 0.0
         self._signalled_at = 0.0
         self._handled_at_signal = -1
         self._aborts_under_rlimit: bool | None = None
         self._limits.find_limited()
-        self._children.begin(state.started)
-        if self._timeline:
-            self._timeline.begin(cell, state.started, state.start_private)
+        self._children.begin(self._state.started)
 
-    def look(self) -> float:
-        """Read, act, record, and return the seconds until the next look."""
-        began, state = time.process_time(), self._state
-        status = read_file(f"/proc/{self._kernel.pid}/status")
-        self._children.refresh()
-        own, workers = unreclaimable(status), self._children.held
-        declared = Usage("host_limit", state.host_limit, own + workers)
-        limits = self._limits.read() + ([declared] if declared.total else [])
-        if not limits or not own or state.cell != self.cell:
-            return safe_pause(0)
-        limit = min(limits, key=room)
-        own_growth = self._growth.measure(status)
-        growth = own_growth + self._children.growth
-        self._track(limit, own)
-        if self._timeline and self._timeline.wants_stack(limit, growth):
-            self._kernel.signal(self._kernel.stack_signal)
-        self._act(limit, own_growth, status)
-        if self._timeline:
-            self._timeline.add(own, workers, limit)
-        affordable_pause = min((time.process_time() - began) / _SHARE_OF_A_CORE, 0.1)
-        self._check_other_processes(limit, own + workers, growth)
-        return self._pace(limit, declared, affordable_pause)
+    def _readings(self, cell: int) -> Iterator[MemoryReading]:
+        state, kernel_growth = self._state, KernelGrowth(self._state.start_private)
+        self._begin()
+        while state.cell == cell:
+            began = time.process_time()
+            self._status = read_file(f"/proc/{self._kernel.pid}/status")
+            self._children.refresh()
+            own, workers = unreclaimable(self._status), self._children.held
+            declared = Usage("host_limit", state.host_limit, own + workers)
+            limits = self._limits.read() + ([declared] if declared.total else [])
+            if not limits or not own or state.cell != cell:
+                self._wait(safe_pause(0))
+                continue
+            limit = min(limits, key=room)
+            self._own_growth = kernel_growth.measure(self._status)
+            growth = self._own_growth + self._children.growth
+            self._track(limit, own)
+            yield MemoryReading(limit, own, workers, growth)
+            affordable_pause = min((time.process_time() - began) / _SHARE_OF_A_CORE, 0.1)
+            self._check_other_processes(limit, own + workers, growth)
+            self._wait(self._pace(limit, declared, affordable_pause))
 
     def _pace(self, limit: Usage, declared: Usage, affordable_pause: float) -> float:
         urgent = room(limit) < self._rate * _LAST_MOMENT_SECONDS and self._rate > margin_below(limit.total)
@@ -94,19 +91,18 @@ class Watch:
         state.workers, state.workers_growth = self._children.held, self._children.growth
         state.ceiling = own + room(limit)
 
-    def _act(self, limit: Usage, own_growth: int, status: bytes) -> None:
+    def _dump_stack(self) -> None:
+        self._kernel.signal(self._kernel.stack_signal)
+
+    def _enforce(self, cell: int, limit: Usage, short: bool) -> None:
         state = self._state
-        short = state.guarded and must_stop(limit, own_growth + self._children.growth)
-        short = short and not (state.importing and may_finish_import(limit))
-        if short and state.stopped_cell != self.cell:
-            state.request_stop(self.cell, limit)
         if short:
-            self._end_growing_workers(limit, own_growth)
-        if state.stopped_cell == self.cell or state.wants_signal:
+            self._end_growing_workers(limit)
+        if state.needs_signal(cell):
             self._signal()
-        if short and own_growth > 0 and self._is_last_moment(limit):
-            self._impose_rlimit(kib_sum(status, b"VmData") + max(0, limit.free) // 3)
-        if state.rlimit_cell == self.cell:
+        if short and self._own_growth > 0 and self._is_last_moment(limit):
+            self._impose_rlimit(cell, kib_sum(self._status, b"VmData") + max(0, limit.free) // 3)
+        if state.rlimit_cell == cell:
             for worker in self._children.workers:
                 rlimit.lift(state, worker.pid)
 
@@ -116,10 +112,10 @@ class Watch:
             self._signalled_at, self._handled_at_signal = time.monotonic(), self._state.signals_handled
             self._kernel.signal(self._kernel.stop_signal)
 
-    def _end_growing_workers(self, limit: Usage, own_growth: int) -> None:
+    def _end_growing_workers(self, limit: Usage) -> None:
         """Stopping the cell does not stop its workers, and a pool would wait for them."""
         margin = margin_below(limit.total)
-        if self._children.growth <= own_growth and limit.free > margin // 2:
+        if self._children.growth <= self._own_growth and limit.free > margin // 2:
             return
         workers = self._children.workers
         largest = max((worker.growth for worker in workers), default=0)
@@ -136,13 +132,13 @@ class Watch:
             return limit.free < margin // 4
         return limit.free < max(margin // 2, self._rate * _LAST_MOMENT_SECONDS)
 
-    def _impose_rlimit(self, size: int) -> None:
+    def _impose_rlimit(self, cell: int, size: int) -> None:
         state, pid = self._state, self._kernel.pid
         if rlimit.is_imposed(state, pid):
             return
-        state.rlimit_cell = self.cell
+        state.rlimit_cell = cell
         rlimit.impose(state, pid, size)
-        if state.cell != self.cell:  # it ended meanwhile, and the kernel has already looked for an rlimit to lift
+        if state.cell != cell:  # it ended meanwhile, and the kernel has already looked for an rlimit to lift
             rlimit.lift(state, pid)
         elif self._timeline:
             self._timeline.rlimit_imposed = True

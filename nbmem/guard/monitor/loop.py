@@ -1,0 +1,52 @@
+"""The loop that decides when a cell must stop. The monitor process and the monitor thread give it their readings."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from nbmem.probes.procfs import Usage
+
+from .crash_timeline import CrashTimeline
+from .rules import may_finish_import, must_stop
+from .shared_state import SharedState
+
+
+class MemoryReading(NamedTuple):
+    limit: Usage  # the tightest
+    own: int
+    workers: int
+    growth: int  # of the kernel and its workers, in this cell
+    kills: bool = True  # otherwise the reading is only recorded
+
+
+class Monitor(ABC):
+    def __init__(self, state: SharedState, box: dict[str, int]) -> None:
+        self._state = state
+        self._timeline = CrashTimeline(box["curve"], box["stack"]) if box else None
+
+    def watch(self, cell: int) -> None:
+        state, timeline = self._state, self._timeline
+        if timeline:
+            timeline.begin(cell, state.started, state.start_private)
+        for limit, own, workers, growth, kills in self._readings(cell):
+            if timeline and timeline.wants_stack(limit, growth):
+                self._dump_stack()
+            short = kills and state.guarded and must_stop(limit, growth)
+            short = short and not (state.importing and may_finish_import(limit))
+            if short and state.stopped_cell != cell:
+                state.request_stop(cell, limit)
+            self._enforce(cell, limit, short)
+            if timeline:
+                timeline.add(own, workers, limit)
+
+    @abstractmethod
+    def _readings(self, cell: int) -> Iterator[MemoryReading]:
+        """Read and pause in turn, until the cell ends."""
+
+    @abstractmethod
+    def _dump_stack(self) -> None:
+        """Have the kernel's stack written to the black box."""
+
+    @abstractmethod
+    def _enforce(self, cell: int, limit: Usage, short: bool) -> None:
+        """Act on a reading. `short` says that this one, and not only an earlier one, calls for a stop."""
