@@ -16,7 +16,7 @@ from nbmem.guard.allocation_hooks.trampoline import trampolines_work_here
 from nbmem.guard.black_box import BlackBox, left_behind, notebook_keys
 from nbmem.guard.footprint import Footprint
 from nbmem.guard.frames import runs_user_code
-from nbmem.guard.imports import ImportWatch
+from nbmem.guard.imports import ImportHook
 from nbmem.guard.interrupt import CellInterrupter
 from nbmem.guard.loader_signals import LoaderSignals
 from nbmem.guard.monitor import rlimit
@@ -50,7 +50,7 @@ class Guard:
         self._supervisor = Supervisor(limits, self._signal.send, self._notify)
         self._state = self._supervisor.state
         self._footprint = Footprint()
-        self._imports = ImportWatch(self._on_import)
+        self._imports = ImportHook(self._on_import)
         self._box: BlackBox | None = None
         self._stopping = self._recording = False
         self._smallest_limit = self._serial = 0

@@ -1,12 +1,14 @@
-"""Tells when an import is under way. A library whose import was cut short stays broken until a restart."""
+"""Notices new libraries, and tells when an import is under way: one that is cut short stays broken until a restart."""
 
 import sys
 import weakref
 from collections.abc import Callable
 
+from nbmem.guard.allocation_hooks.install import allocation_hooks
 
-class ImportWatch:
-    """An import hook that finds nothing."""
+
+class ImportHook:
+    """A finder that finds nothing."""
 
     def __init__(self, report: Callable[[bool], None]) -> None:
         self._report = report
@@ -25,6 +27,7 @@ class ImportWatch:
         self._outermost = None
 
     def find_spec(self, name: str, *_: object, **__: object) -> None:
+        allocation_hooks.hook_new_libraries()
         if self._outermost is None:
             # No hook is told of an import's end, but the module's lock lives just as long.
             reference = getattr(sys.modules.get("_frozen_importlib"), "_module_locks", {}).get(name)

@@ -16,7 +16,7 @@ Refuses = Callable[[int, FrameType | None], bool]
 
 
 class AllocationHooks:
-    """There is one for the life of the process, as there is one of each allocator. It is also an import hook."""
+    """There is one for the life of the process, as there is one of each allocator."""
 
     def __init__(self) -> None:
         self._callback = SizeCheck(self._check)
@@ -33,15 +33,11 @@ class AllocationHooks:
         for trampoline, pointer in self._trampolines.values():
             if pointer.get() == trampoline.allocate:
                 pointer.set(trampoline.address)
-        self._hook_new_libraries()
-        if self._pending and self not in sys.meta_path:
-            sys.meta_path.insert(0, self)
+        self.hook_new_libraries()
 
     def uninstall(self) -> None:
         self.disable()
         self._refuses = self._raise_later = None
-        if self in sys.meta_path:
-            sys.meta_path.remove(self)
         for trampoline, pointer in self._trampolines.values():
             if pointer.get() == trampoline.address:  # otherwise tracemalloc or the like has wrapped it, and needs it
                 pointer.set(trampoline.allocate)
@@ -64,12 +60,10 @@ class AllocationHooks:
         if sys.unraisablehook == self._catch_lost_exception:
             sys.unraisablehook = self._next_unraisable_hook
 
-    def find_spec(self, *_: object, **__: object) -> None:
-        """Find nothing. numpy and torch import more modules after their allocator, so this sees it arrive."""
-        if self._pending:
-            self._hook_new_libraries()
-
-    def _hook_new_libraries(self) -> None:
+    def hook_new_libraries(self) -> None:
+        """For the start of every import. numpy and torch import more modules after they load their allocator."""
+        if self._refuses is None:
+            return
         for name, target in list(self._pending.items()):
             try:
                 if (pointer := target.find()) is None or self._pending.pop(name, None) is None:
