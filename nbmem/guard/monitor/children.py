@@ -1,4 +1,8 @@
-"""The kernel's descendants, and what each has added in the running cell."""
+"""The kernel's descendants, and what each has added in the running cell.
+
+This counts each worker's private pages, so unlike `probes.workers` it misses those that only workers share.
+Proportional sizes add up only if all processes are read together, and the monitor cannot pause for that long.
+"""
 
 import os
 import signal
