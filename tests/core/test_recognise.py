@@ -1,5 +1,7 @@
 import json
+import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -14,6 +16,15 @@ def recognise(text):
     module, _, name = text["type"].rpartition(".")
     found = suspect(type(name, (Exception,), {"__module__": module or "builtins"})(text["message"]))
     return found and found.failure
+
+
+def torch_failure(gpu="0", processes=""):
+    message = (
+        f"CUDA out of memory. Tried to allocate 2.00 GiB. GPU {gpu} has a total capacity of 8.00 GiB of which 1.00 GiB "
+        f"is free. {processes}Of the allocated memory 6.00 GiB is allocated by PyTorch, and 0 bytes is reserved by "
+        "PyTorch but unallocated."
+    )
+    return suspect(RuntimeError(message)).failure
 
 
 def texts(*kinds):
@@ -41,6 +52,42 @@ def test_torchs_figures_are_read_from_old_and_new_wordings():
     old, new = (next(text for text in TEXTS if words in text["message"]) for words in ("reserved in total", "capacty"))
     assert recognise(old).stated.cache == pytest.approx(4.1 * 2**30)
     assert [(other.pid, other.bytes) for other in recognise(new).stated.others] == [(4321, 22 * 2**30)]
+
+
+@pytest.mark.parametrize("who", ["Process 9132", "Including non-PyTorch memory, this process"])
+def test_a_process_figure_above_the_cards_total_is_ignored(who):
+    stated = torch_failure(processes=f"{who} has 17179869184.00 GiB memory in use. ").stated
+    assert stated == torch_failure().stated and stated.total == 8 * 2**30
+
+
+@pytest.mark.parametrize(("gpu", "place"), [("3", "cuda:3"), ("\x01", "cuda:1"), ("\n", "cuda:10")])
+def test_the_device_index_is_read_as_digits_or_as_a_raw_byte(gpu, place):
+    assert torch_failure(gpu).place == place
+
+
+@pytest.mark.parametrize(("provider", "place"), [("CPUExecutionProvider", "host"), ("CUDAExecutionProvider", "cuda:0")])
+@pytest.mark.parametrize("made", [True, False])
+def test_onnx_runtimes_provider_tells_which_memory_ran_out(provider, place, made):
+    def run(self, providers):
+        raise RuntimeError("Failed to allocate memory for requested buffer of size 4096")
+
+    with pytest.raises(RuntimeError) as raised:
+        run(SimpleNamespace(_providers=[provider]), None) if made else run(SimpleNamespace(), [(provider, {})])
+    assert suspect(raised.value).failure.place == place
+
+
+@pytest.mark.parametrize(("in_use", "place"), [(False, "host"), (True, "cuda:0")])
+def test_a_search_for_a_batch_size_ran_out_where_torch_was_working(monkeypatch, in_use, place):
+    monkeypatch.setitem(sys.modules, "torch.cuda", SimpleNamespace(is_initialized=lambda: in_use))
+    failure = suspect(RuntimeError("No executable batch size found, reached zero.")).failure
+    assert (failure.place, failure.certain) == (place, False)
+
+
+def test_an_import_error_is_judged_by_its_own_text_only():
+    assert suspect(ImportError("libtorch_cpu.so: failed to map segment from shared object")).failure.needs
+    in_handler = ImportError("No module named 'fallback'")
+    in_handler.__context__ = MemoryError()
+    assert suspect(in_handler) is None
 
 
 @pytest.mark.parametrize(

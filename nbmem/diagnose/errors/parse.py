@@ -2,6 +2,7 @@
 
 import math
 import re
+import sys
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -9,6 +10,7 @@ from nbmem import tracebacks
 from nbmem.diagnose.errors.patterns import PATTERNS, Backing, Form, Pattern
 from nbmem.diagnose.errors.worker_deaths import death_notice
 from nbmem.guard import MemoryStop
+from nbmem.holders.passive import instance_dict
 from nbmem.records import DeviceAccount, Process, Record, Resource
 from nbmem.units import GIB, parse_bytes
 
@@ -16,13 +18,16 @@ MESSAGE_ENDS = 8000  # characters read from each end of a message
 _LARGEST_CONTEXT = 2 * GIB
 _SIZE = r"(\d[\d,]*\.?\d* ?(?:[KMGTPE]i?B|bytes|B\b))"
 _REQUEST = re.compile(
-    rf"(?:[Tt]ried to allocate|trying to allocate|Unable to allocate|memory allocating|allocate request for"
-    rf"|allocate block of|Requested +:|Invalid buffer size:) {_SIZE}|alloc of size (\d+)"
+    r"(?:(?:to|not) (?:allocate|pin|reserve|cudaMalloc)(?: request for| [a-z ]{1,20} of(?: size)?)?"
+    rf"|memory allocating|Requested(?: memory)? *:|Invalid buffer size:|stream \w+ size) {_SIZE}"
+    r"|(?:(?:alloc|buffer) of size|requested bytes of|Requested memory:) (\d+)"
 )
 _NUMPY_ARRAY = re.compile(r"array with shape \(([\d, ]*)\) and data type (.+)")
 _TENSORFLOW_TENSOR = re.compile(r"tensor with shape ?\[([\d,]*)\] and type (\w+)")
 _TENSORFLOW_DTYPES = {"float": "float32", "double": "float64", "half": "float16", "int": "int32"}
-_GPU_INDEX = re.compile(r"\bGPU[ :_](\d+)|on device (?:ordinal )?(\d+)")
+_GPU_INDEX = re.compile(r"(?:\bGPU[ :_=]|on device (?:ordinal )?| dev )(\d+)")
+_GPU_INDEX_AS_BYTE = re.compile(r"GPU ([\x00-\x1f]) has")  # torch 2.3
+_GPU_PROVIDER = re.compile(r"(CUDA|Tensorrt|ROCM|MIGraphX|Dml)ExecutionProvider")
 # An error like these, raised while a memory error was being handled, is a slip in the handler.
 _SLIPS = (
     NameError,
@@ -59,12 +64,13 @@ class Suspect(NamedTuple):
 
 def suspect(error: BaseException) -> Suspect | None:
     """The most telling memory failure in the error's chain. One that `needs` backing may yet prove a look-alike."""
-    if isinstance(error, _SLIPS) and error.__cause__ is None and not error.__suppress_context__:
+    slip = isinstance(error, _SLIPS) and error.__cause__ is None and not error.__suppress_context__
+    if slip and not isinstance(error, ImportError):  # loading a library takes memory, so its own text is read
         return None
     if (notice := death_notice(error)) and (killed := _pattern(notice)):
         return Suspect(_read_failure(killed, notice), error)
     found: list[Suspect] = []
-    for linked in tracebacks.chain(error):
+    for linked in [error] if slip else tracebacks.chain(error):
         name, message = f"{type(linked).__module__}.{type(linked).__name__}", message_of(linked)
         pattern = _pattern(f"{name}: {message}")
         if pattern is None and isinstance(linked, MemoryError | MemoryStop):
@@ -72,6 +78,8 @@ def suspect(error: BaseException) -> Suspect | None:
         if pattern and pattern.resource is None and all(one.failure.needs for one in found):
             return None  # it explains the ambiguous errors above it
         if pattern and pattern.resource:
+            if _ran_on_gpu(pattern.library, linked):
+                pattern = pattern._replace(resource="gpu")
             found.append(Suspect(_with_exact_array(_read_failure(pattern, message), linked), linked))
     if not found:
         return None
@@ -115,6 +123,18 @@ def _pattern(text: str) -> Pattern | None:
     return next((pattern for pattern in PATTERNS if re.search(pattern.pattern, text)), None)
 
 
+def _ran_on_gpu(library: str, error: BaseException) -> bool:
+    """For the libraries whose text does not say which memory ran out."""
+    if library == "accelerate":
+        return bool((cuda := sys.modules.get("torch.cuda")) and cuda.is_initialized())
+    if library == "onnxruntime" and (entries := list(tracebacks.entries(error))):
+        names = entries[-1].tb_frame.f_locals
+        # A session that failed while it was being made has only its argument.
+        providers = instance_dict(names.get("self")).get("_providers", names.get("providers"))
+        return type(providers) in (list, tuple) and bool(_GPU_PROVIDER.search(str(providers)))
+    return False
+
+
 def _with_exact_array(failure: Failure, error: BaseException) -> Failure:
     """numpy's error carries its dtype, which is the only way to size a structured one."""
     if failure.shape is not None and (itemsize := getattr(getattr(error, "dtype", None), "itemsize", None)):
@@ -153,8 +173,10 @@ def _requested(message: str) -> int | None:
 
 def _device_name(message: str) -> str:
     kind = "mps" if "MPS" in message or "buffer size" in message else "xpu" if "XPU" in message else "cuda"
+    if byte := _GPU_INDEX_AS_BYTE.search(message):
+        return f"{kind}:{ord(byte[1])}"
     index = _GPU_INDEX.search(message)
-    return f"{kind}:{index[1] or index[2] if index else 0}"
+    return f"{kind}:{index[1] if index else 0}"
 
 
 def _stated(place: str, message: str) -> DeviceAccount | None:
@@ -171,7 +193,10 @@ def _stated(place: str, message: str) -> DeviceAccount | None:
     free = figure("of which SIZE is free", "SIZE free", r"Free \(according to CUDA\): SIZE")
     own = figure("this process has SIZE")
     listed = [Process(int(pid), _bytes(size)) for pid, size in re.findall(rf"Process (\d+) has {_SIZE}", message)]
-    if own is None:
+    # Under WSL the driver has no figure for a process, and torch prints 2**64 bytes.
+    listed = [one for one in listed if (one.bytes or 0) <= total]
+    if own is None or own > total:
+        own = None
         # In a container torch lists this very process under the host's id.
         ours = min(
             (one for one in listed if (one.bytes or 0) >= reserved), key=lambda one: one.bytes or 0, default=None
