@@ -12,6 +12,14 @@ _IN_CHUNKS = (
     "Read it in chunks, or only the columns that you need, with `usecols`.",
     "for chunk in pd.read_csv(PATH, chunksize=100_000):\n    ...",
 )
+_STEPS = (
+    "It makes a row for every step from the first time to the last, even where there is no data.",
+    "Use a coarser frequency, and look for a stray date, such as one in 1970.",
+)
+_QUERY = (
+    "It fetches the whole result as Python objects before it builds the table.",
+    "Select less in the query, or pass `chunksize`. Most servers also need SQLAlchemy's `stream_results=True`.",
+)
 
 
 def _dummies(own: Mapping[str, Any]) -> Dense | None:
@@ -89,5 +97,41 @@ ROWS = (
         "With a categorical key, the result has a row for every combination of the keys, also those that never occur.",
         "Pass `observed=True` to `groupby`.",
         when={"observed": False},
+    ),
+    Reader(
+        "pandas.read_excel",
+        "Read fewer sheets, limit the rows with `nrows`, or save it as CSV and read that in chunks.",
+        expansion=30,
+    ),
+    Reader("pandas.read_feather", "Read only the columns that you need, with `columns`.", expansion=4),
+    Reader("pandas.read_stata", "Read it in chunks, with `chunksize`, or only some `columns`.", expansion=4),
+    *(Sizing(f"pandas.{name}", ("chunksize",), *_QUERY) for name in ("read_sql", "read_sql_query")),
+    Sizing("pandas.date_range", ("start", "end", "freq"), *_STEPS),
+    Sizing("pandas.core.generic.NDFrame.asfreq", ("freq",), *_STEPS),
+    Sizing("pandas.core.generic.NDFrame.resample", ("rule",), *_STEPS),
+    Sizing("pandas.core.resample.Resampler", (), *_STEPS),
+    Sizing(
+        "pandas.DataFrame.explode",
+        ("column",),
+        "It repeats all the other columns for every item of every list.",
+        "Keep only the columns that you need before `explode`, or explode a slice of the rows at a time.",
+    ),
+    Sizing(
+        "pandas.core.strings.accessor.StringMethods.split",
+        ("n", "expand"),
+        "Each piece becomes a string of its own. With `expand=True`, every row is as wide as the longest.",
+        "Limit the splits with `n`, or take only the piece that you need with `str.extract`.",
+    ),
+    Sizing(
+        "pandas.MultiIndex.from_product",
+        ("iterables",),
+        "It makes a row for every combination, so the lengths multiply.",
+        "Pass each level's unique values, or keep only the combinations that occur, with `from_frame`.",
+    ),
+    Sizing(
+        "pandas.DataFrame.melt",
+        ("id_vars", "value_vars"),
+        "It repeats the `id_vars` columns once for every column that it melts.",
+        "Melt fewer columns at a time, or make the text in `id_vars` categorical first.",
     ),
 )
