@@ -46,14 +46,10 @@ def function_frames(error: BaseException) -> list[FrameType]:
     return [frame for frame in frames.values() if function_name(frame.f_code) != "<module>"]
 
 
-def frame_locals(error: BaseException) -> dict[str, object]:
-    """Each local of those frames, under a name such as `logits in validate()`."""
-    found: dict[str, object] = {}
+def frame_locals(error: BaseException) -> Iterator[tuple[str, str, object]]:
+    """The function, name and value of each local of those frames."""
     for frame in function_frames(error):
-        for name, value in list(frame.f_locals.items()):
-            label = f"{name} in {frame.f_code.co_name}()"
-            found[label if found.get(label, value) is value else f"{label} #{len(found)}"] = value
-    return found
+        yield from ((frame.f_code.co_name, name, value) for name, value in list(frame.f_locals.items()))
 
 
 def clear(error: BaseException) -> None:

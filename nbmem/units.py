@@ -53,3 +53,12 @@ def listed(names: Sequence[str], most: int = 3) -> str:
     if len(names) > most:
         words.append(f"{len(names) - most} more")
     return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
+
+
+def itemsize(dtype: str | None) -> int | None:
+    """The bytes of one element of `float32`, `<U21`, `bool`…"""
+    if text := re.fullmatch(r"[<>|]?([USV])(\d+)", dtype or ""):
+        return int(text[2]) * (4 if text[1] == "U" else 1)
+    if number := re.match(r"[a-z]+(\d+)", dtype or ""):
+        return max(1, int(number[1]) // 8)
+    return {"bool": 1, "object": 8}.get(dtype or "")

@@ -3,59 +3,65 @@
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
-from nbmem.diagnose.evidence import Evidence
-from nbmem.records import Strength
-from nbmem.units import MIB, format_bytes
+from nbmem.diagnose.facts.shortage import NOTABLE, Shortage
+from nbmem.diagnose.facts.unused import Unused
+from nbmem.units import format_bytes
 
 T = TypeVar("T")
 
-_WORTH_SAYING = 16 * MIB
-_DOMINANT = 0.75  # of all that the cell took and asked for
+
+def could_help(shortage: Shortage, size: int) -> bool:
+    failure = shortage.failure
+    return size >= NOTABLE and not (shortage.is_hopeless or failure.resource == "shared-memory" or failure.in_worker)
 
 
-def weigh(evidence: Evidence, size: int, made_now: int = 0) -> Strength | None:
-    """How far `size` needless bytes explain the failure. `made_now` of them were made by the failed cell itself.
+def is_enough(shortage: Shortage, size: int, made_now: int = 0) -> bool:
+    """`made_now` of the needless bytes were made by the failed cell itself.
 
-    Covering the shortfall is not enough: a cell that was still growing would soon fail again.
+    Covering the shortfall is not all: a cell that was still growing would soon fail again.
     """
-    failure, shortfall = evidence.failure, evidence.shortfall
-    hopeless = failure.form == "absurd" or (failure.requested or 0) > (evidence.total or 2**63)
-    if size < _WORTH_SAYING or hopeless or failure.resource == "shared-memory" or failure.in_worker:
-        return None
-    built = _built(evidence, made_now)
-    if shortfall is None or failure.requested is None:
-        return Strength.LIKELY if size >= built else Strength.POSSIBLE if 4 * size >= built else None
-    if size < shortfall:
-        return Strength.POSSIBLE if 2 * size >= shortfall else None
-    if size >= _DOMINANT * (built + failure.requested):
-        return Strength.CERTAIN
-    return Strength.LIKELY if size - shortfall >= built else Strength.POSSIBLE if 4 * size >= built else None
+    missing = shortage.shortfall if shortage.requested else shortage.free or 0
+    return could_help(shortage, size) and size >= max(missing, _built(shortage, made_now))
 
 
-def fewest(evidence: Evidence, items: Sequence[T], size: Callable[[T], int], made_now: int = 0) -> list[T]:
+def fewest(shortage: Shortage, items: Sequence[T], size: Callable[[T], int], made_now: int = 0) -> list[T]:
     """The few items that cover the shortfall, and leave the cell room to go on."""
-    wanted = (evidence.shortfall or 0) + _built(evidence, made_now) + (evidence.failure.requested or 0) // 2
+    wanted = shortage.shortfall + _built(shortage, made_now) + shortage.requested // 2
     largest_first = sorted(items, key=size, reverse=True)
-    if evidence.shortfall is not None and (enough := [item for item in largest_first if size(item) >= wanted]):
+    if shortage.requested and (enough := [item for item in largest_first if size(item) >= wanted]):
         return enough[-1:]
     chosen: list[T] = []
     for item in largest_first:
         freed = sum(map(size, chosen))
-        if evidence.shortfall is not None and freed >= wanted:
+        if shortage.requested and freed >= wanted:
             break
-        if freed < (evidence.shortfall or 0) or 10 * size(item) >= freed:
+        if freed < shortage.shortfall or 10 * size(item) >= freed:
             chosen.append(item)
     return chosen
 
 
-def gap(evidence: Evidence) -> str:
+def in_the_way(shortage: Shortage, groups: Sequence[Unused]) -> Unused | None:
+    """The fewest of these groups, as one."""
+    made_now = sum(group.made_now for group in groups)
+    chosen = fewest(shortage, groups, lambda group: group.bytes, made_now)
+    if not could_help(shortage, size := sum(group.bytes for group in chosen)):
+        return None
+    return Unused(
+        kind=chosen[0].kind,
+        names=tuple(name for group in chosen for name in group.names),
+        bytes=size,
+        made_now=made_now,
+        outputs=tuple(name for group in chosen for name in group.outputs),
+        last_used_in=max(group.last_used_in or 0 for group in chosen) or None,
+        is_optimizer=all(group.is_optimizer for group in chosen),
+    )
+
+
+def gap(shortage: Shortage) -> str:
     """The end of a sentence that compares with the shortfall, where that is known."""
-    return f", and the request was {format_bytes(evidence.shortfall)} short" if evidence.shortfall else ""
+    return f", and the request was {format_bytes(shortage.shortfall)} short" if shortage.shortfall else ""
 
 
-def _built(evidence: Evidence, made_now: int) -> int:
+def _built(shortage: Shortage, made_now: int) -> int:
     """What the cell had taken for its own work when it failed."""
-    profile = evidence.profile
-    growth = {"host": profile.host.end - profile.host.start}
-    growth |= {device.name: device.end - device.start for device in profile.devices}
-    return max(evidence.held.in_frames(), growth.get(evidence.place, 0) - made_now)
+    return max(shortage.taken, shortage.rise - made_now)

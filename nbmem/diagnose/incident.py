@@ -1,10 +1,11 @@
-"""The evidence and its findings, as the record that the card shows."""
-
-from dataclasses import replace
+"""A failure and its findings, as the record that the card shows."""
 
 from nbmem.diagnose.errors.parse import MESSAGE_ENDS
-from nbmem.diagnose.evidence import Evidence, Frame
-from nbmem.records import Finding, Fix, Incident
+from nbmem.diagnose.facts.frames import Frame
+from nbmem.diagnose.facts.scene import Scene
+from nbmem.diagnose.facts.shortage import NOTABLE
+from nbmem.guard import margin
+from nbmem.records import Finding, Fix, Incident, Limit, Part
 from nbmem.source.parsing import LONGEST_CELL
 from nbmem.units import format_bytes, plural
 
@@ -19,37 +20,32 @@ RUN_UNGUARDED = Fix(
 )
 
 
-def offer_unguarded_run(findings: tuple[Finding, ...], fix: Fix) -> tuple[Finding, ...]:
-    return (*findings[:-1], replace(findings[-1], fixes=(*findings[-1].fixes, fix))) if findings else findings
-
-
-def build_incident(evidence: Evidence, findings: tuple[Finding, ...], notes: tuple[str, ...]) -> Incident:
-    failure, nearest, device = evidence.failure, evidence.nearest, evidence.device
-    parts = device.parts if device else evidence.account.host.parts if failure.resource == "host" else ()
+def build_incident(scene: Scene, findings: tuple[Finding, ...], notes: tuple[str, ...]) -> Incident:
+    failure, nearest = scene.failure, scene.nearest
     return Incident(
-        kind="stopped" if evidence.stop else "error",
+        kind="stopped" if scene.stop else "error",
         resource=failure.resource,
-        headline=_headline(evidence),
-        cell=evidence.cell,
+        headline=_headline(scene),
+        cell=scene.cell,
         line=nearest.text.strip() if nearest else "",
-        location=_location(nearest) if nearest else evidence.cell.label,
+        location=_location(nearest) if nearest else scene.cell.label,
         findings=findings,
-        place=evidence.place,
+        place=scene.place,
         requested=failure.requested,
-        parts=parts,
-        total=evidence.total,
-        holders=evidence.held[:_HOLDERS_KEPT],
-        profile=evidence.profile,
-        notes=(*_stop_notes(evidence), *_limit_notes(evidence), *notes),
+        parts=_parts(scene),
+        total=scene.total,
+        holders=scene.held[:_HOLDERS_KEPT],
+        profile=scene.profile,
+        notes=(*_stop_notes(scene), *_limit_notes(scene), *notes),
     )
 
 
-def _headline(evidence: Evidence) -> str:
-    failure, limit = evidence.failure, evidence.stop.limit if evidence.stop else evidence.account.host.limit
+def _headline(scene: Scene) -> str:
+    failure, limit = scene.failure, scene.stop.limit if scene.stop else scene.account.host.limit
     what = {"host": "host memory", "gpu": f"GPU memory on {failure.place}", "shared-memory": "shared memory"}[
         failure.resource
     ]
-    start = "Stopped before running out of" if evidence.stop else "Out of" if failure.certain else "Probably out of"
+    start = "Stopped before running out of" if scene.stop else "Out of" if failure.certain else "Probably out of"
     details = []
     if failure.form == "absurd":
         details.append("asked for more than any machine has")
@@ -57,15 +53,38 @@ def _headline(evidence: Evidence) -> str:
         details.append("a worker process died")
     elif failure.requested:
         details.append(f"{'a worker ' if failure.in_worker else ''}asked for {format_bytes(failure.requested)}")
-    free = limit.free if failure.resource == "host" else evidence.free
-    if failure.resource == "host" and limit.name.startswith("RLIMIT"):
-        free = max(0, limit.free - evidence.reserve)
-    if free is not None and evidence.total and failure.form != "worker-died":
-        source = f" ({limit.name})" if failure.resource == "host" else ""
-        details.append(
-            f"{'with ' if details else ''}{format_bytes(free)} free of {format_bytes(evidence.total)}{source}"
-        )
+    if scene.total and failure.form != "worker-died":
+        details.append(_room(scene, limit, after_request=bool(details)))
     return f"{start} {what}: {', '.join(details)}" if details else f"{start} {what}"
+
+
+def _room(scene: Scene, limit: Limit, *, after_request: bool) -> str:
+    """Words for what was free that do not seem to contradict the failure."""
+    free, total = scene.free or 0, format_bytes(scene.total)
+    if scene.failure.resource == "host":
+        free = max(0, limit.free - scene.reserve) if limit.name.startswith("RLIMIT") else limit.free
+        total += f" ({limit.name})"
+    left = f"{'with ' * after_request}{format_bytes(free)} free of {total}"
+    if free < scene.requested or scene.failure.form == "absurd":
+        return left
+    if scene.stop:
+        return f"{left}, of which nbmem keeps {format_bytes(margin(limit))} clear"
+    # The error has freed temporaries since, or no single gap was large enough.
+    return f"more than was left of {total}" if scene.requested else f"the limit is {total}"
+
+
+def _parts(scene: Scene) -> tuple[Part, ...]:
+    """As at the failure. What the error freed on its way up has since become cache, or free memory."""
+    device = scene.device
+    parts = device.parts if device else scene.account.host.parts if scene.failure.resource == "host" else ()
+    sizes = {part.label: part.bytes for part in parts}
+    freed = min(scene.unnamed, sizes.get("cache", 0) if device else scene.account.host.limit.free - scene.reserve)
+    if not device:
+        freed = min(freed, scene.profile.host.peak - scene.profile.host.end)
+    if freed < NOTABLE or not parts:
+        return parts
+    sizes |= {"temporaries": freed} | ({"cache": sizes["cache"] - freed} if device else {})
+    return tuple(Part(label, size) for label, size in sizes.items() if size)
 
 
 def _location(frame: Frame) -> str:
@@ -75,17 +94,17 @@ def _location(frame: Frame) -> str:
     return ", ".join(where) + (" (in a worker)" if frame.in_worker else "")
 
 
-def _limit_notes(evidence: Evidence) -> list[str]:
-    notes = list(evidence.holders.notes)
-    if len(evidence.cell.source) > LONGEST_CELL:
+def _limit_notes(scene: Scene) -> list[str]:
+    notes = list(scene.holders.notes)
+    if len(scene.cell.source) > LONGEST_CELL:
         notes.append(f"The cell has more than {LONGEST_CELL:,} characters, so nbmem did not read it and cannot fix it.")
-    if len(evidence.failure.message) > 2 * MESSAGE_ENDS:
+    if len(scene.failure.message) > 2 * MESSAGE_ENDS:
         notes.append(f"Only the first and last {MESSAGE_ENDS:,} characters of the error's message were read.")
     return notes
 
 
-def _stop_notes(evidence: Evidence) -> list[str]:
-    if (stop := evidence.stop) is None:
+def _stop_notes(scene: Scene) -> list[str]:
+    if (stop := scene.stop) is None:
         return []
     notes = ["The kernel was about to be killed, so nbmem stopped the cell. Your variables are intact."]
     if stop.ended_workers:

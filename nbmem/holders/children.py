@@ -1,20 +1,41 @@
-"""The objects that lie a few keys or attributes away from some names."""
+"""What an object holds directly, and what lies a few keys or attributes away. None of the user's code runs."""
 
-from collections import deque
+from collections import UserDict, deque
 from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import Any
 
+from nbmem.holders.objects import slots
 from nbmem.holders.passive import instance_dict, is_a
 from nbmem.holders.paths import attribute_text, subscript_text
 
 _CLOSED = ("types.ModuleType", "types.FunctionType", type, str, bytes, int, float)
 
 
+def items_of(holder: Any) -> Iterator[tuple[object, Any]]:
+    """A container's keys or indexes, with their values; nothing for any other object."""
+    if is_a(holder, UserDict):
+        holder = instance_dict(holder).get("data")
+    if is_a(holder, dict):
+        yield from dict.items(holder)
+    for sequence in (list, tuple, deque):
+        if is_a(holder, sequence):
+            yield from enumerate(vars(sequence)["__iter__"](holder))
+
+
+def children(holder: object) -> Iterator[tuple[str | None, Any]]:
+    """Its items or else its attributes, each with the text that leads to it: `['loss']`, `.weight`."""
+    if is_a(holder, dict, UserDict, list, tuple, deque):
+        yield from ((subscript_text(holder, key), value) for key, value in items_of(holder))
+    elif not is_a(holder, *_CLOSED):
+        yield from ((attribute_text(key), value) for key, value in instance_dict(holder).items() if type(key) is str)
+        yield from ((f".{slot.attribute}", slot.value) for slot in slots(holder))
+
+
 def nearby(
     roots: Iterable[tuple[str, object]], *, depth: int = 3, width: int = 64, most: int = 3000
-) -> Iterator[tuple[str, object]]:
-    """Each object once, with the expression that leads to it, nearest first. None of the user's code runs."""
+) -> Iterator[tuple[str, Any]]:
+    """Each object once, with the expression that leads to it, nearest first."""
     queue = deque((path, value, 0) for path, value in roots)
     seen: set[int] = set()
     while queue and len(seen) < most:
@@ -23,15 +44,15 @@ def nearby(
             continue
         seen.add(id(value))
         yield path, value
-        if level < depth and len(queue) < most and not is_a(value, *_CLOSED):
-            queue.extend((path + step, child, level + 1) for step, child in islice(_children(value), width) if step)
+        if level < depth and len(queue) < most:
+            queue.extend((path + step, child, level + 1) for step, child in islice(children(value), width) if step)
 
 
-def _children(holder: Any) -> Iterator[tuple[str | None, object]]:
-    if is_a(holder, dict):
-        return ((subscript_text(holder, key), value) for key, value in dict.items(holder))
-    for sequence in (list, tuple):
-        if is_a(holder, sequence):
-            items = enumerate(vars(sequence)["__iter__"](holder))
-            return ((subscript_text(holder, index), value) for index, value in items)
-    return ((attribute_text(name), value) for name, value in instance_dict(holder).items() if type(name) is str)
+def submodules(model: object) -> Iterator[Any]:
+    """The model and every module in it, in the order in which they were added."""
+    pending, seen = [model], set()
+    while pending:
+        if id(module := pending.pop()) not in seen and module is not None:
+            seen.add(id(module))
+            yield module
+            pending.extend(reversed(instance_dict(module).get("_modules", {}).values()))

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from nbmem.holders.contents import Span
 from nbmem.holders.paths import Step
-from nbmem.records import Origin
+from nbmem.records import Origin, Reference
 
 
 class Root(NamedTuple):
@@ -16,6 +16,11 @@ class Root(NamedTuple):
     name: str
     value: object
     origin: Origin
+    function: str = ""  # of which it is a local
+
+    @property
+    def reference(self) -> Reference:
+        return Reference(self.name, self.origin, self.function, id(self.value))
 
 
 @dataclass(slots=True, eq=False)

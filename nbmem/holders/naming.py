@@ -42,16 +42,16 @@ class Namer:
     def names(self, indexes: list[int], main: Node | None) -> tuple[tuple[str, ...], Value]:
         """A row's names, and a description of the first. `main` is the piece that makes up nearly all of the row."""
         start, path, end = self._route(main) if main else (None, "", None)
-        named = [
-            (self._roots[index].name + path, end)
-            if end and self._starts[index] is start
-            else (self._roots[index].name, self._starts[index])
-            for index in indexes[:_MOST_NAMES]
-        ]
-        first = named[0][1]
+        named: dict[str, Node] = {}
+        for index in indexes[:_MOST_NAMES]:
+            reference, own = self._roots[index].reference, self._starts[index]
+            if end and own is start:
+                reference, own = reference._replace(name=reference.name + path), end
+            named.setdefault(reference.label, own)
+        first = next(iter(named.values()))
         if first not in self._descriptions:
             self._descriptions[first] = describe(first.value)
-        return tuple(name for name, _ in named), self._descriptions[first]
+        return tuple(named), self._descriptions[first]
 
     def _route(self, node: Node) -> tuple[Node, str, Node]:
         """The root that first found the node, the path from it as far as the array or table, and where that ends."""

@@ -41,7 +41,7 @@ def read_object(obj: object, role: Role | None = None) -> Iterator[Link]:
     That covers frames and generators too. Their `f_locals` would leave a snapshot, which keeps variables alive.
     """
     named = {id(instance_dict(obj)), id(type(obj))}
-    for link in (*attributes(obj, role), *_slots(obj, role)):
+    for link in (*attributes(obj, role), *slots(obj, role)):
         named.add(id(link.value))
         yield link
     yield from (Link(None, value, role) for value in gc.get_referents(obj) if id(value) not in named)
@@ -51,7 +51,7 @@ def read_extras(obj: object) -> Iterator[Link]:
     """What a subclass of a container or an array adds to it."""
     if is_subclassed(obj):
         yield from attributes(obj)
-        yield from _slots(obj, None)
+        yield from slots(obj, None)
 
 
 def is_subclassed(obj: object) -> bool:
@@ -59,7 +59,7 @@ def is_subclassed(obj: object) -> bool:
     return class_flags(type(obj)) & (_IMMUTABLE_TYPE | _HEAP_TYPE) == _HEAP_TYPE
 
 
-def _slots(obj: object, role: Role | None) -> Iterator[Link]:
+def slots(obj: object, role: Role | None = None) -> Iterator[Link]:
     for cls in ancestors(type(obj)):
         if "__slots__" in namespace(cls):
             for name, descriptor in list(namespace(cls).items()):

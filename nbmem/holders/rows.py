@@ -75,7 +75,7 @@ def _row(tally: Tally, roots: Sequence[Root], namer: Namer, *, cut_short: bool) 
         names=names,
         place=largest.place,
         bytes=size,
-        roots=tuple(roots[index].name for index in indexes),
+        references=tuple(roots[index].reference for index in indexes),
         origins=tuple(dict.fromkeys(roots[index].origin for index in indexes)),
         type=value.type.rpartition(".")[2],
         shape=value.shape,

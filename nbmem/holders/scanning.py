@@ -32,7 +32,7 @@ def _scan(roots: Sequence[Root], seconds: float, most_nodes: int) -> Holders:
         graph.spread()
         weigh(graph)
         limit = f"{most_nodes:,} objects" if len(graph.nodes) >= most_nodes else f"{seconds:g} s"
-        return Holders(build_rows(graph, roots), tuple(_notes(graph, roots, limit)))
+        return Holders(build_rows(graph, roots), tuple(_notes(graph, roots, limit)), not graph.unfinished)
     finally:
         graph.clear()
 
@@ -42,7 +42,7 @@ def _notes(graph: Graph, roots: Sequence[Root], limit: str) -> Iterator[str]:
     for node in graph.unfinished:
         reach |= node.reach
     if reach:
-        names = listed([roots[index].name for index in roots_in(reach)])
+        names = listed([roots[index].reference.label for index in roots_in(reach)])
         yield f"The scan stopped at its limit of {limit}; {names} may hold more than is shown."
     if graph.unswept:
         yield "Some huge containers were only sampled, so a rare large item in them may be missing."

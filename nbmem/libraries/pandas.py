@@ -1,13 +1,14 @@
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from nbmem.holders.catalog import describe
 from nbmem.holders.passive import attribute
 from nbmem.libraries.builtins import PICKLE
 from nbmem.libraries.pyarrow import IN_BATCHES
-from nbmem.libraries.rows import Dense, Densifier, Join, Reader, Sizing, Tables
+from nbmem.libraries.rows import Column, Dense, Densifier, Join, Reader, Sizing, Table, Tables
 
+_SAMPLE, _MOST_COLUMNS = 20_000, 40
 _IN_CHUNKS = (
     "Read it in chunks, or only the columns that you need, with `usecols`.",
     "for chunk in pd.read_csv(PATH, chunksize=100_000):\n    ...",
@@ -20,6 +21,26 @@ _QUERY = (
     "It fetches the whole result as Python objects before it builds the table.",
     "Select less in the query, or pass `chunksize`. Most servers also need SQLAlchemy's `stream_results=True`.",
 )
+
+
+def _wide_columns(table: Any) -> Iterator[Column]:
+    """Texts that repeat, and 64-bit integers that are small. Both are judged from a sample of the rows."""
+    rows = sys.modules["numpy"].random.default_rng(0).integers(len(table), size=min(len(table), _SAMPLE))
+    wide = [index for index, dtype in enumerate(table.dtypes) if dtype.kind in "OUi" and dtype.name != "category"]
+    for index in wide[:_MOST_COLUMNS]:
+        name, sample = str(table.columns[index]), table.iloc[:, index].take(rows)
+        size = describe(table.iloc[:, index]).bytes or 0
+        if sample.dtype.kind == "i":
+            if sample.dtype.itemsize == 8 and sample.abs().max() < 2**14:
+                yield Column(name, size, size // 4, "int16")
+        elif (
+            all(type(text) is str for text in sample.dropna()[:100]) and (distinct := sample.nunique()) < len(rows) / 4
+        ):
+            # A column of objects may point at each text once, or have a copy of it for every row.
+            texts = {id(text): text for text in sample} if sample.dtype == object else {}
+            if len(texts) > 2 * distinct:
+                size += sum(map(sys.getsizeof, texts.values())) * len(table) // len(texts)
+            yield Column(name, size, len(table) * (1 if distinct < 100 else 2), "category", distinct)
 
 
 def _dummies(own: Mapping[str, Any]) -> Dense | None:
@@ -80,6 +101,7 @@ ROWS = (
         expansion=15,
     ),
     Reader("pandas.read_pickle", PICKLE, expansion=3, format="pickle"),
+    Table("pandas.DataFrame", _wide_columns),
     Densifier("pandas.core.reshape.encoding._get_dummies_1d", "dummies", _dummies),
     Densifier("pandas.core.reshape.reshape._Unstacker", "pivot", _pivot),
     Join("pandas.core.reshape.merge._cross_merge", _cross_join, _hashes, _value_at),

@@ -5,7 +5,7 @@ all its methods and subclasses. The row then applies however the notebook spells
 library makes it.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
@@ -56,6 +56,21 @@ class Densifier(Row):
 
     kind: Literal["dummies", "pivot"]
     measure: Callable[[Mapping[str, Any]], Dense | None]
+
+
+class Column(NamedTuple):
+    name: str
+    bytes: int
+    narrowed: int  # its bytes as `dtype`
+    dtype: str
+    distinct: int | None = None  # about how many different texts it has
+
+
+@dataclass(frozen=True)
+class Table(Row):
+    """A class of tables. `wide_columns` finds those that would take far less memory as another type."""
+
+    wide_columns: Callable[[Any], Iterable[Column]]
 
 
 class Tables(NamedTuple):

@@ -85,7 +85,8 @@ class Offloader:
                 self._rescued.drop(name)
         for name in [name for name, value in self._shell.outputs().items() if id(value) in identities]:
             self._shell.drop_output(name)
-        if (error := self._shell.last_error()) and identities & set(map(id, tracebacks.frame_locals(error).values())):
+        error = self._shell.last_error()
+        if error and any(id(value) in identities for *_, value in tracebacks.frame_locals(error)):
             notices = self._rescued.rescue_from(error, ignoring=identities)
             release_frames(error, self._shell)
         aliases = [name for name, value in self._shell.variables().items() if id(value) in identities]

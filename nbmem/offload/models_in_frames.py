@@ -118,8 +118,8 @@ def _held_by_variables(objects: Mapping[str, object], trainables: list[Any], she
     """The scan says which variables share memory with the objects, so that only those need be gone through."""
     # A variable that holds the error is about to lose its frames too.
     roots = [root for root in shell_roots(shell) if not is_a(root.value, BaseException, "types.TracebackType")]
-    rows = scan([*(Root(f"{name} in frame", one, "frame") for name, one in objects.items()), *roots])
-    sharing = {name for row in rows if "frame" in row.origins for name in row.roots}
+    rows = scan([*(Root(name, one, "frame") for name, one in objects.items()), *roots])
+    sharing = {one.name for row in rows if "frame" in row.origins for one in row.references if one.origin != "frame"}
     found = (
         leaf for root in roots if root.name in sharing for leaf in leaves(root.value, "", seconds=_SECONDS_FOR_EACH)
     )

@@ -1,18 +1,16 @@
 """Every holder that the shell keeps alive, with the cells that made it and last used it."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import replace
 
 from nbmem import tracebacks
 from nbmem.holders.graph import Root
 from nbmem.holders.scanning import scan
-from nbmem.records import Cell, Holder, Holders
+from nbmem.records import Cell, Holder, Holders, Origin
 from nbmem.shell import Shell
 from nbmem.source.names import last_binding, mentions
 
 _ROWS_DATED = 60
-_FRAME_LOCAL = re.compile(r" in [\w<>]+\(\)")
 
 
 def shell_roots(shell: Shell) -> list[Root]:
@@ -22,12 +20,15 @@ def shell_roots(shell: Shell) -> list[Root]:
     ]
 
 
+def frame_roots(error: BaseException, origin: Origin) -> list[Root]:
+    return [Root(name, value, origin, function) for function, name, value in tracebacks.frame_locals(error)]
+
+
 def scan_shell(shell: Shell, cells: Sequence[Cell], failure: BaseException | None = None) -> Holders:
     """The frames are those of `failure` if one is given, and otherwise those of IPython's last error."""
     roots = shell_roots(shell)
     if (error := failure or shell.last_error()) is not None:
-        held = tracebacks.frame_locals(error)
-        roots += [Root(name, value, "frame" if failure else "traceback") for name, value in held.items()]
+        roots += frame_roots(error, "frame" if failure else "traceback")
     found = scan(roots)
     cells = [cell for cell in cells if not cell.source.lstrip().startswith("%nbmem")]
     dated = tuple(_dated(row, cells) for row in found.rows[:_ROWS_DATED])
@@ -35,14 +36,16 @@ def scan_shell(shell: Shell, cells: Sequence[Cell], failure: BaseException | Non
 
 
 def _dated(holder: Holder, cells: Sequence[Cell]) -> Holder:
-    names = [root for root in holder.roots if root.isidentifier()][:4]
-    shown = [int(root[4:-1]) for root in holder.roots if root.startswith("Out[")]
+    names = holder.variables[:4]
+    outputs = {one.name for one in holder.references if one.origin == "output"}
+    shown = [cell.count for cell in cells if cell.count and f"Out[{cell.count}]" in outputs] if outputs else []
     bindings = (last_binding(cells, name) for name in names)
     uses = (next(mentions(cells, name), None) for name in names)
     made = shown + [site.parsed.cell.count for site in bindings if site and site.parsed.cell.count]
     used = shown + [site.parsed.cell.count for site in uses if site and site.parsed.cell.count]
     # Beside a variable, the arguments through which it was passed down are only noise.
-    plain = [name for name in holder.names if holder.hidden or not _FRAME_LOCAL.search(name)]
+    endings = tuple(one._replace(name="").label for one in holder.references if one.function)
+    plain = [name for name in holder.names if holder.hidden or not name.endswith(endings)]
     return replace(
         holder,
         names=tuple(plain) or holder.names,

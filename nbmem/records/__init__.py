@@ -6,11 +6,12 @@ Sizes are bytes, and unknown is None. Sentences put code and names in `backticks
 from nbmem.records.accounts import Account, DeviceAccount, HostAccount, Limit, Process
 from nbmem.records.base import Record, draw, render
 from nbmem.records.cells import Cell, Edit, Splice
-from nbmem.records.holders import Holder, Holders, Origin, Part, Value
+from nbmem.records.holders import Holder, Holders, Origin, Part, Reference, Value
 from nbmem.records.incidents import (
     EFFECTS,
     Action,
     Advice,
+    EarlierError,
     Effect,
     Finding,
     Fix,
@@ -19,6 +20,7 @@ from nbmem.records.incidents import (
     Report,
     Resource,
     Strength,
+    Undo,
 )
 from nbmem.records.profiles import DeviceUse, Forecast, History, HostUse, Leak, LineUse, Profile, Sample
 
@@ -30,6 +32,7 @@ __all__ = [
     "Cell",
     "DeviceAccount",
     "DeviceUse",
+    "EarlierError",
     "Edit",
     "Effect",
     "Finding",
@@ -50,11 +53,13 @@ __all__ = [
     "Process",
     "Profile",
     "Record",
+    "Reference",
     "Report",
     "Resource",
     "Sample",
     "Splice",
     "Strength",
+    "Undo",
     "Value",
     "draw",
     "render",

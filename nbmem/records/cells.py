@@ -1,5 +1,6 @@
 """Cells as the user wrote them, and changes to them."""
 
+import os
 from dataclasses import dataclass
 
 from nbmem.records.base import Record
@@ -10,9 +11,12 @@ class Cell(Record):
     source: str
     count: int | None = None  # the n of In[n]
     id: str | None = None  # the front end's id, which outlives edits
+    path: str | None = None  # set for one of the user's files, which is read like a cell and never edited
 
     @property
     def label(self) -> str:
+        if self.path:
+            return self.path.removeprefix(os.path.join(os.getcwd(), ""))
         return "the cell" if self.count is None else f"In[{self.count}]"
 
 

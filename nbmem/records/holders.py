@@ -1,8 +1,8 @@
 """Objects, and the memory that they hold."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import Literal, overload
+from dataclasses import dataclass, replace
+from typing import Any, Literal, NamedTuple, overload
 
 from nbmem.records.base import Record
 
@@ -33,6 +33,11 @@ class Value(Record):
     requires_grad: bool = False  # of a tensor, or of any of a model's parameters
     has_graph: bool = False
 
+    @property
+    def rows(self) -> int | None:
+        """An array's rows, or a container's items."""
+        return self.shape[0] if self.shape else self.length
+
 
 @dataclass(frozen=True, slots=True)
 class Part(Record):
@@ -42,6 +47,19 @@ class Part(Record):
     bytes: int
 
 
+class Reference(NamedTuple):
+    """A name that keeps an object alive."""
+
+    name: str  # "big", "Out[3]"
+    origin: Origin = "variable"
+    function: str = ""  # of which it is a local
+    identity: int = 0  # the object's id()
+
+    @property
+    def label(self) -> str:
+        return f"{self.name} in {self.function}()" if self.function else self.name
+
+
 @dataclass(frozen=True, slots=True)
 class Holder(Record):
     """Memory in one place that the same roots keep alive. No byte is in two holders."""
@@ -49,7 +67,7 @@ class Holder(Record):
     names: tuple[str, ...]  # names or paths, the plainest first: "big", "nested['a'][0]", "Out[3]"
     place: str  # "host", "cuda:0" or "disk"
     bytes: int
-    roots: tuple[str, ...] = ()  # every root that reaches it; all must let go for it to be freed
+    references: tuple[Reference, ...] = ()  # all of them must let go for it to be freed
     origins: tuple[Origin, ...] = ("variable",)
     type: str = ""  # short: "ndarray", "Adam", "list"
     shape: tuple[int, ...] | None = None
@@ -58,6 +76,20 @@ class Holder(Record):
     estimated: bool = False
     made_in: int | None = None  # execution counts
     last_used_in: int | None = None
+
+    @property
+    def roots(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(reference.label for reference in self.references))
+
+    @property
+    def variables(self) -> tuple[str, ...]:
+        """The notebook's variables that reach it."""
+        return tuple(reference.name for reference in self.references if reference.origin == "variable")
+
+    def to_dict(self) -> dict[str, Any]:
+        plain = Record.to_dict(replace(self, references=()))
+        del plain["references"]
+        return plain | {"roots": list(self.roots)}
 
     @property
     def hidden(self) -> bool:
@@ -73,13 +105,14 @@ class Holders(Record, Sequence[Holder]):
 
     rows: tuple[Holder, ...] = ()
     notes: tuple[str, ...] = ()  # where the scan met one of its limits
+    complete: bool = True  # otherwise the scan ran out of time, and may have missed references
 
     @overload
     def __getitem__(self, index: int) -> Holder: ...
     @overload
     def __getitem__(self, index: slice) -> "Holders": ...
     def __getitem__(self, index: int | slice) -> "Holder | Holders":
-        return Holders(self.rows[index], self.notes) if isinstance(index, slice) else self.rows[index]
+        return replace(self, rows=self.rows[index]) if isinstance(index, slice) else self.rows[index]
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -88,7 +121,7 @@ class Holders(Record, Sequence[Holder]):
         return iter(self.rows)
 
     def at(self, place: str) -> "Holders":
-        return Holders(tuple(row for row in self.rows if row.place == place), self.notes)
+        return replace(self, rows=tuple(row for row in self.rows if row.place == place))
 
     def total(self) -> int:
         return sum(row.bytes for row in self.rows)

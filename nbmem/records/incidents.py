@@ -1,6 +1,7 @@
 """Memory failures, their causes and fixes, and how a fix went."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from typing import Any, Literal, get_args
@@ -14,6 +15,7 @@ from nbmem.records.profiles import History, Profile
 Resource = Literal["host", "gpu", "shared-memory"]
 Effect = Literal["same-results", "changes-numerics", "changes-meaning", "discards-data"]
 EFFECTS: tuple[Effect, ...] = get_args(Effect)  # mildest first
+Undo = Callable[[], str | None]  # takes an action back; it returns a sentence if something could not be restored
 
 
 class Strength(IntEnum):
@@ -25,11 +27,23 @@ class Strength(IntEnum):
 
 @dataclass(frozen=True, slots=True)
 class Action(Record):
-    """A change to live objects, carried out by `nbmem.repair.actions.<kind>`."""
+    """A change to live objects. Each kind is a subclass in `nbmem.repair.actions`."""
 
-    kind: str
     description: str  # an imperative for the list of steps: "Move `old` to the CPU"
-    arguments: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def overwrites(self) -> tuple[str, ...]:
+        """The variables, or paths from them, that it gives another value."""
+        return ()
+
+    def apply(self, context: Any) -> Undo | None:
+        """Raises `Refusal`, with everything left as it was, if it cannot be carried out."""
+        raise NotImplementedError
+
+    def to_dict(self) -> dict[str, Any]:
+        arguments = Record.to_dict(self)
+        kind = re.sub(r"(?<!^)(?=[A-Z])", "_", type(self).__name__).lower()
+        return {"kind": kind, "description": arguments.pop("description"), "arguments": arguments}
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,6 +84,16 @@ class Finding(Record):
     strength: Strength = Strength.LIKELY
     bytes: int | None = None  # what this cause accounts for
     explains_size: bool = False  # the request itself is a mistake, so advice to free or shrink is beside the point
+    unneeded: bool = False  # it is memory that the cell does not need, and enough for the cell to finish
+
+
+@dataclass(frozen=True, slots=True)
+class EarlierError(Record):
+    """An error before a memory failure, whose traceback IPython kept all through the failed cell."""
+
+    type: str
+    cell: Cell
+    holders: Holders  # what only its frames held
 
 
 @dataclass(frozen=True, slots=True)
@@ -121,3 +145,4 @@ class Report(Record):
     holders: Holders
     history: History
     incident: Incident | None = None
+    facts: Record | None = None  # from which the incident's findings can be judged again

@@ -7,18 +7,17 @@ from dataclasses import replace
 from nbmem.errors import Refusal
 from nbmem.records import Cell, Fix
 from nbmem.source.changes import touches
-from nbmem.source.names import bound_names, walk_scope, words
+from nbmem.source.names import bound_names, walk_scope
 from nbmem.source.parsing import parse
+from nbmem.source.paths import path_steps
 
 
 def require_no_conflict(fix: Fix, failed: Cell, later: Iterable[Cell]) -> None:
     """Cells without ids cannot be matched to their changed copies, so the names that they set are compared."""
     overwritten = _set_by(replace(failed, source=fix.resume))
-    for action in fix.actions:
-        given = action.arguments
-        overwritten.update(
-            given.get("binds", ()), words(given.get("name", "")), words(given.get("target", "").partition("[")[0])
-        )
+    overwritten.update(
+        str(path_steps(ast.parse(path, mode="eval").body)[0]) for one in fix.actions for path in one.overwrites
+    )
     for cell in later:
         if shared := sorted(_set_by(cell) & overwritten):
             raise Refusal(

@@ -14,9 +14,6 @@ from nbmem.shell import Shell, run_to_end
 from nbmem.source.notebook import Notebook
 from nbmem.units import MIB
 
-# Takes an action back. It returns a sentence if something could not be restored.
-Undo = Callable[[], str | None]
-
 _LARGEST_KEPT = 16 * MIB
 
 

@@ -1,12 +1,19 @@
 """Turns a cause's fix into all the steps that finish the cell, without running anything twice."""
 
 import ast
+import difflib
+import importlib
+import importlib.util
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 
-from nbmem.diagnose.evidence import Evidence
+from nbmem.diagnose.facts.record import Facts
+from nbmem.diagnose.facts.scene import Scene
 from nbmem.errors import contained
 from nbmem.records import EFFECTS, Action, Advice, Edit, Finding, Fix
+from nbmem.repair.actions.definitions import Define
+from nbmem.repair.actions.variables import Run
 from nbmem.repair.resume.rewind import Rewind, plan_rewind
 from nbmem.source import excerpts
 from nbmem.source.editing import UnsafeEdit
@@ -15,21 +22,33 @@ from nbmem.source.parsing import Function, ParsedCell, first_line, parse
 
 
 class Planner:
-    def __init__(self, evidence: Evidence) -> None:
-        self._site = evidence.site
+    def __init__(self, scene: Scene, facts: Facts) -> None:
+        self._scene, self._facts, self._site = scene, facts, scene.site
         self._rewind: Rewind | None = None
         with contained("Planning how to resume the cell"):
-            self._rewind = self._site and plan_rewind(evidence, self._site)
+            self._rewind = self._site and plan_rewind(scene, self._site)
 
     def finding(self, finding: Finding) -> Finding:
-        """The finding with its fixes planned. One that cannot be carried out safely becomes advice."""
+        """The finding with its fixes, the best first. One that cannot be carried out safely becomes advice."""
         fixes, advice = [], []
-        for fix in finding.fixes:
-            if planned := self.fix(fix):
-                fixes.append(planned)
+        for remedy in self._remedies(finding.cause):
+            if isinstance(remedy, Advice):
+                advice.append(remedy)
+            elif not any(edit.cell.path for edit in remedy.edits) and (planned := self.fix(remedy)):
+                fixes.append(
+                    replace(planned, frees=planned.frees and min(planned.frees, self._facts.total or planned.frees))
+                )
             else:
-                advice.append(Advice(f"{fix.title}.", fix.edits[-1].source if fix.edits else fix.lasting_code))
-        return replace(finding, fixes=tuple(fixes), advice=(*advice, *finding.advice))
+                advice.append(_as_advice(remedy))
+        fixes.sort(key=lambda fix: (0 < (fix.frees or 0) < self._facts.shortfall, EFFECTS.index(fix.effect)))
+        return replace(finding, fixes=tuple(fixes), advice=tuple(advice)) if fixes or advice else finding
+
+    def _remedies(self, cause: str) -> list[Fix | Advice]:
+        module, found = f"nbmem.repair.fixes.{cause.replace('-', '_')}", list[Fix | Advice]()
+        with contained(f"Finding fixes for {cause}"), suppress(UnsafeEdit):
+            if importlib.util.find_spec(module):
+                found += importlib.import_module(module).remedies(self._scene, self._facts)
+        return found
 
     def fix(self, fix: Fix) -> Fix | None:
         with contained("Planning a fix"):
@@ -39,6 +58,20 @@ class Planner:
                 except UnsafeEdit:
                     return None
         return None
+
+
+def _as_advice(fix: Fix) -> Advice:
+    """Only cells are edited, so a change to a file is shown for the user to make."""
+    if not (files := [edit for edit in fix.edits if edit.cell.path]):
+        return Advice(f"{fix.title}.", fix.edits[-1].source if fix.edits else fix.lasting_code)
+    diffs = (
+        difflib.unified_diff(
+            edit.cell.source.splitlines(), edit.source.splitlines(), edit.cell.label, edit.cell.label, n=1, lineterm=""
+        )
+        for edit in fix.edits
+    )
+    text = f"{fix.title}: make this change in `{files[0].cell.label}`, and reload it. {fix.note}"
+    return Advice(text.strip(), "\n".join(line for diff in diffs for line in diff))
 
 
 def _planned(fix: Fix, site: Site, rewind: Rewind) -> Fix:
@@ -54,7 +87,7 @@ def _planned(fix: Fix, site: Site, rewind: Rewind) -> Fix:
     ]
     inner = [_counterpart(statement, site.parsed, own, edited) for statement in rewind.done_inside]
     # An initialiser may also bind what the fix sets, as `seen, size = 0, 512` does, so it goes first.
-    resets = [action for action in rewind.actions if action.arguments.get("binds")]
+    resets = [action for action in rewind.actions if isinstance(action, Run) and action.binds]
     actions = (*definitions, *resets, *fix.actions, *(action for action in rewind.actions if action not in resets))
     edits = [f"Edit {edit.cell.label}" for edit in fix.edits]
     resume = f"Resume {cell.label} at line {first_line(rest[0])}" if done or inner else f"Run {cell.label} again"
@@ -102,14 +135,13 @@ def _definitions(edit: Edit, until: int) -> Iterator[Action]:
             continue
         functions = [node for node in ast.walk(statement) if isinstance(node, Function | ast.Lambda)]
         changes_code = any(_is_changed(function, parsed, edit) for function in functions)
-        arguments = {"code": excerpts.only(parsed, statement), "cell": parsed.cell}
+        code = excerpts.only(parsed, statement)
         if changes_code and isinstance(statement, Function | ast.ClassDef):
             defaults = (value for one in functions for value in (*one.args.defaults, *one.args.kw_defaults) if value)
             kept = not any(_is_changed(value, parsed, edit) for value in defaults)
-            arguments |= {"name": statement.name, "keep_defaults": kept}
-            yield Action("define", f"Define `{statement.name}` again", arguments)
+            yield Define(f"Define `{statement.name}` again", code, parsed.cell, statement.name, kept)
         elif _is_inserted(start, end, edit):
-            yield Action("run", f"Run `{parsed.text(statement).splitlines()[0]}`", arguments)
+            yield Run(f"Run `{parsed.text(statement).splitlines()[0]}`", code, parsed.cell)
         elif changes_code:
             raise UnsafeEdit("the function cannot be defined again without running the statement around it")
 

@@ -4,9 +4,8 @@ from dataclasses import replace
 
 from nbmem.errors import Refusal
 from nbmem.probes.heap import collect_garbage
-from nbmem.records import Cell, Edit, Fix, Splice
-from nbmem.repair.actions import carry_out
-from nbmem.repair.context import ActionContext, Undo
+from nbmem.records import Cell, Edit, Fix, Splice, Undo
+from nbmem.repair.context import ActionContext
 from nbmem.source.notebook import Notebook
 
 
@@ -35,7 +34,7 @@ class UndoLog:
             for edit in fix.edits:
                 self._undos.append(self._edit(edit))
             for action in fix.actions:
-                if undo := carry_out(action, context):
+                if undo := action.apply(context):
                     self._undos.append(undo)
             # A smaller request would split the failed run's cached blocks, which torch could then never give back.
             collect_garbage(empty_device_cache=True)

@@ -1,17 +1,23 @@
-"""The whole way from a captured failure to an incident whose fixes are ready to apply."""
+"""The whole way from the scene of a failure to an incident whose fixes are ready to apply."""
 
 from dataclasses import replace
 
-from nbmem.diagnose.evidence import Evidence
-from nbmem.diagnose.findings import judge_all, ranked
+from nbmem.diagnose.facts.record import Facts, measure_facts
+from nbmem.diagnose.facts.scene import Scene
 from nbmem.diagnose.incident import RUN_UNGUARDED, build_incident
+from nbmem.diagnose.ranking import judge
 from nbmem.records import Incident
 from nbmem.repair.plan import Planner
+from nbmem.source.names import seeing_through
 
 
-def explain(evidence: Evidence, notes: tuple[str, ...] = ()) -> Incident:
-    planner = Planner(evidence)
-    findings = ranked(map(planner.finding, judge_all(evidence)), evidence)
-    is_mistake = any(finding.explains_size for finding in findings[:1])
-    unguarded = planner.fix(RUN_UNGUARDED) if evidence.stop and not is_mistake else None
-    return replace(build_incident(evidence, findings, notes), unguarded=unguarded)
+def explain(scene: Scene, notes: tuple[str, ...] = ()) -> tuple[Incident, Facts]:
+    try:
+        with seeing_through(scene.program.aliases):
+            facts = measure_facts(scene)
+            planner = Planner(scene, facts)
+            findings = tuple(map(planner.finding, judge(facts)))
+            unguarded = planner.fix(RUN_UNGUARDED) if scene.stop and not findings[0].explains_size else None
+            return replace(build_incident(scene, findings, notes), unguarded=unguarded), facts
+    finally:
+        scene.searches.clear()  # some refer back to the scene, and so would keep the user's objects until a collection

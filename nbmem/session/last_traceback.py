@@ -2,13 +2,9 @@
 
 import re
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
-from nbmem.records import Cell
+from nbmem.records import Cell, EarlierError
 from nbmem.shell import Shell
-
-if TYPE_CHECKING:
-    from nbmem.diagnose.evidence import EarlierError
 
 _LONGEST_LOOK = 5000
 _POST_MORTEM = r"\.pm\(|post_mortem\(|\bsys\.last_"
@@ -54,7 +50,7 @@ class LastTraceback:
     def note_memory_error(self, error: BaseException) -> None:
         self._memory_error_id = id(error)
 
-    def note_other_error(self, error: BaseException, measured: "EarlierError | None") -> None:
+    def note_other_error(self, error: BaseException, measured: EarlierError | None) -> None:
         """By the time its frames matter, the next error has displaced it, so they are measured beforehand."""
         self.earlier_error, self._earlier_error_id = measured, id(error)
 

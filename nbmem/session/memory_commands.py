@@ -2,28 +2,45 @@
 
 import time
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import Protocol
 
-from nbmem import tracebacks
-from nbmem.diagnose.evidence import EarlierError
 from nbmem.errors import contained
-from nbmem.holders.graph import Root
 from nbmem.holders.scanning import scan
 from nbmem.offload.commands import Offloader
 from nbmem.offload.release import footprint, free_hidden, release_frames
+from nbmem.probes import Probes
 from nbmem.profile.breakdown import take_account
-from nbmem.profile.holders import scan_shell
-from nbmem.records import Account, Cell, Holders, Report
+from nbmem.profile.holders import frame_roots, scan_shell
+from nbmem.records import Account, Cell, EarlierError, Holders, Incident, Record, Report
+from nbmem.session.last_traceback import LastTraceback
+from nbmem.session.listener import Listener
+from nbmem.session.recorder import Recorder
+from nbmem.shell import Shell
+from nbmem.source.notebook import Notebook
 from nbmem.units import MIB
-
-if TYPE_CHECKING:
-    from nbmem.session.session import Session
 
 _WORTH_NOTING = 8 * MIB
 
 
+class SessionState(Protocol):
+    """What the commands need of the session that owns them."""
+
+    shell: Shell
+    probes: Probes
+    listener: Listener
+    notebook: Notebook
+    recorder: Recorder
+    frames: LastTraceback
+    incident: Incident | None
+    facts: Record | None
+
+    def tell(self, notices: Sequence[str]) -> None: ...
+
+    def require_turn(self) -> None: ...
+
+
 class MemoryCommands:
-    def __init__(self, session: "Session") -> None:
+    def __init__(self, session: SessionState) -> None:
         self._session, self._shell, self._probes = session, session.shell, session.probes
         self.offloader = Offloader(session.shell, session.probes, session.listener.progress)
 
@@ -35,12 +52,12 @@ class MemoryCommands:
 
     def report(self) -> Report:
         holders, history = self.holders(), self._session.recorder.log.history()
-        return Report(time.time(), take_account(self._probes, holders), holders, history, self._session.incident)
+        account = take_account(self._probes, holders)
+        return Report(time.time(), account, holders, history, self._session.incident, self._session.facts)
 
     def measure_frames(self, error: BaseException, cell: Cell) -> EarlierError | None:
         """What only an error's frames hold, if that is much. The full scan is spared for the usual small error."""
-        held = [Root(name, value, "traceback") for name, value in tracebacks.frame_locals(error).items()]
-        if sum(row.bytes for row in scan(held, seconds=0.05)) < _WORTH_NOTING:
+        if scan(frame_roots(error, "traceback"), seconds=0.05).total() < _WORTH_NOTING:
             return None
         rows = tuple(row for row in scan_shell(self._shell, ()) if row.origins == ("traceback",))
         return EarlierError(type(error).__name__, cell, Holders(rows[:10])) if rows else None

@@ -13,7 +13,7 @@ from nbmem.guard import MemoryStop
 from nbmem.probes import Probes
 from nbmem.probes.heap import Reserve
 from nbmem.profile.statement_state import StatementState
-from nbmem.records import Cell, Incident
+from nbmem.records import Cell, Incident, Record
 from nbmem.session.last_traceback import LastTraceback
 from nbmem.session.listener import Listener, Request
 from nbmem.session.recorder import Recorder, Recording
@@ -47,6 +47,7 @@ class Session:
         self.spill_folder: str | None = None
         self._commands: MemoryCommands | None = None
         self.incident: Incident | None = None
+        self.facts: Record | None = None  # of that incident
         self.fixable: FixableIncident | None = None
         self._reserve = Reserve(self.probes.limits)
         self._queued: list[Callable[[], None]] = []
@@ -132,19 +133,19 @@ class Session:
 
     def _diagnose(self, error: BaseException, recording: Recording) -> Incident | None:
         self._reserve.release()
-        from nbmem.diagnose.capture import Circumstances, capture
-        from nbmem.diagnose.findings import collect_facts
+        from nbmem.diagnose.facts.capture import Circumstances, capture
         from nbmem.session.explain import explain
 
         profile, state, steps, stop = recording
         run = Circumstances(
-            profile, state, steps, self.frames.earlier_error, stop, self.spill_folder, self._reserve.size
+            profile, state, steps, stop, self.frames.earlier_error, self.spill_folder, self._reserve.size
         )
-        if (live := capture(error, run, self.shell, self.notebook, self.probes)) is None:
+        if (scene := capture(error, run, self.shell, self.notebook, self.probes)) is None:
             return None
         self.frames.note_memory_error(error)
-        holds_memory = self.frames.releases and any("frame" in row.origins for row in live.evidence.holders)
-        self.incident = incident = explain(collect_facts(live), (_FRAMES_NOTE,) if holds_memory else ())
+        holds_memory = self.frames.releases and any("frame" in row.origins for row in scene.holders)
+        incident, self.facts = explain(scene, (_FRAMES_NOTE,) if holds_memory else ())
+        self.incident = incident
         self.fixable = FixableIncident(incident, state, frozenset(self.notebook.cells))
         self.queue(partial(self.listener.incident_found, incident))
         return incident

@@ -11,13 +11,19 @@ from nbmem.source.parsing import Comprehension, Function
 # "grow" only adds at the end, "store" sets an item afresh, and "alter" builds on the old value in any other way.
 How = Literal["read", "bind", "grow", "store", "alter"]
 
-_MODES = ("no_grad", "inference_mode", "enable_grad", "set_grad_enabled", "autocast")
-_GROWING = frozenset({"append", "extend"})
-_ALTERING = frozenset(
-    {"add", "appendleft", "insert", "pop", "popleft", "popitem", "put", "remove", "update", "write", "writelines"}
-    | {"writerow", "writerows", "add_", "sub_", "mul_", "div_", "addcmul_", "index_add_", "scatter_add_", "partial_fit"}
-    | {"lerp_", "addcdiv_", "reverse", "rotate", "extendleft", "subtract", "read", "readline", "readlines"}
+MODES = ("no_grad", "inference_mode", "enable_grad", "set_grad_enabled", "autocast")
+# The methods that add to a container, each with whether it adds one item rather than several.
+ADDING = dict.fromkeys(("append", "appendleft", "add", "insert", "put", "setdefault"), True)
+ADDING |= dict.fromkeys(("extend", "extendleft", "update", "write"), False)
+_AT_THE_END = frozenset({"append", "extend"})
+_ALTERING = (ADDING.keys() - {"setdefault"}) | (
+    {"pop", "popleft", "popitem", "remove", "writelines", "writerow", "writerows", "add_", "sub_", "mul_", "div_"}
+    | {"addcmul_", "index_add_", "scatter_add_", "partial_fit", "lerp_", "addcdiv_", "reverse", "rotate", "subtract"}
+    | {"read", "readline", "readlines"}
 )
+# These write in place, and doing so twice does no harm.
+_OVERWRITING = frozenset({"sort", "fill", "partition", "resize", "setflags", "retain_grad"})
+_OVERWRITING_ITS_ARGUMENT = frozenset({"copyto", "put", "putmask", "place", "fill_diagonal"})
 _ALTERING_ITS_ARGUMENT = frozenset({"shuffle", "at", "heappush", "heappop", "heappushpop", "heapreplace", "insort"})
 _REPEATABLE = frozenset(
     {"to", "cuda", "cpu", "float", "half", "double", "long", "eval", "train", "contiguous", "detach"}
@@ -72,6 +78,21 @@ def carried(node: ast.stmt, skipped: Container[ast.AST] = ()) -> list[Touch]:
     return [touch._replace(how="alter") if _puts_back(touch, node) else touch for touch in changes]
 
 
+def written_in_place(code: ast.AST) -> Iterator[ast.expr]:
+    """The objects that anything beneath the node may write into, in any scope."""
+    for node in ast.walk(code):
+        if isinstance(node, ast.AugAssign):
+            yield node.target
+        elif isinstance(node, ast.Subscript | ast.Attribute) and isinstance(node.ctx, ast.Store):
+            yield node
+        elif isinstance(node, ast.Call):
+            name = last_name(node)
+            yield from (touch.target for touch in _changes_by_call(node))
+            yield from node.args[:1] if name in _OVERWRITING_ITS_ARGUMENT or name.endswith("_") else ()
+            if isinstance(node.func, ast.Attribute) and (name in _OVERWRITING or name.endswith("_")):
+                yield node.func.value
+
+
 def _puts_back(touch: Touch, code: ast.stmt) -> bool:
     """`row = rows[i]` and later `rows[i] = row / 2` build on the old value as `rows[i] /= 2` does."""
     earlier = (node for node in ast.walk(code) if isinstance(node, ast.Assign) and node.lineno < touch.target.lineno)
@@ -88,7 +109,7 @@ def fresh_names(found: Iterable[Touch]) -> set[str]:
 
 def only_sets_modes(block: ast.AST) -> bool:
     """Whether it is a `with` block that can be entered again at no cost, such as `with torch.no_grad():`."""
-    return isinstance(block, ast.With) and all(last_name(item.context_expr) in _MODES for item in block.items)
+    return isinstance(block, ast.With) and all(last_name(item.context_expr) in MODES for item in block.items)
 
 
 def _all(nodes: Iterable[ast.AST]) -> Iterator[Touch]:
@@ -107,8 +128,8 @@ def _changes_by_call(call: ast.Call) -> Iterator[Touch]:
         yield from _change("alter", call.args[0])
     elif written := options.get("out"):
         yield from _change("alter" if _repeats(written, call.args) else "store", written)
-    if isinstance(call.func, ast.Attribute) and (method in _GROWING | _ALTERING or "inplace" in options):
-        yield from _change("grow" if method in _GROWING else "alter", call.func.value)
+    if isinstance(call.func, ast.Attribute) and (method in _ALTERING or "inplace" in options):
+        yield from _change("grow" if method in _AT_THE_END else "alter", call.func.value)
 
 
 def _repeats(target: ast.expr, nodes: Iterable[ast.AST]) -> bool:

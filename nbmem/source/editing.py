@@ -1,10 +1,11 @@
 """Changes to a cell that leave all its other text as it is."""
 
 import ast
-from collections.abc import Sequence
-from itertools import pairwise
+from collections.abc import Container, Sequence
+from dataclasses import replace
+from itertools import chain, count, pairwise
 
-from nbmem.records import Cell, Edit, Splice
+from nbmem.records import Edit, Splice
 from nbmem.source.masking import header_length
 from nbmem.source.parsing import Function, Located, ParsedCell, Span, first_line, parse
 
@@ -121,7 +122,7 @@ class Editor:
         if any(first.end > second.start for first, second in pairwise(splices)):
             raise UnsafeEdit("two changes overlap")
         edit = Edit(self.parsed.cell, splices)
-        if parse(Cell(edit.source)) is None:
+        if parse(replace(edit.cell, source=edit.source)) is None:
             raise UnsafeEdit("the changed cell does not parse")
         return edit
 
@@ -156,3 +157,7 @@ class Editor:
 
 def keyword(call: ast.Call, name: str) -> ast.keyword | None:
     return next((given for given in call.keywords if given.arg == name), None)
+
+
+def unused_name(name: str, taken: Container[str]) -> str:
+    return next(one for one in chain([name], (f"{name}_{number}" for number in count(2))) if one not in taken)

@@ -2,13 +2,20 @@
 
 import ast
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import lru_cache
+from types import MappingProxyType
 from typing import NamedTuple
 
 from nbmem.records import Cell
 from nbmem.source.parsing import Comprehension, Function, ParsedCell, parse
 
 _WORD = re.compile(r"(?<![\w.])[^\W\d]\w*")
+
+
+_true_names: ContextVar[Mapping[str, str]] = ContextVar("true_names", default=MappingProxyType({}))
 
 
 class Site(NamedTuple):
@@ -30,10 +37,22 @@ def root_name(node: ast.AST) -> str | None:
     return node.id if isinstance(node, ast.Name) else None
 
 
+@contextmanager
+def seeing_through(aliases: Mapping[str, str]) -> Iterator[None]:
+    """Meanwhile `last_name` gives the live function's own name for an alias: `{"objective": "mse_loss"}`."""
+    token = _true_names.set(aliases)
+    try:
+        yield
+    finally:
+        _true_names.reset(token)
+
+
 def last_name(node: ast.AST) -> str:
     """`merge` of `sales.merge`, `merge` or `sales.merge(…)`; empty for other expressions."""
     node = node.func if isinstance(node, ast.Call) else node
-    return node.attr if isinstance(node, ast.Attribute) else node.id if isinstance(node, ast.Name) else ""
+    if isinstance(node, ast.Name):
+        return _true_names.get().get(node.id, node.id)
+    return node.attr if isinstance(node, ast.Attribute) else ""
 
 
 def calls(node: ast.AST, *names: str) -> list[ast.Call]:
@@ -94,9 +113,16 @@ def mentions(cells: Sequence[Cell], name: str) -> Iterator[Site]:
     """The top-level statements in which a name appears, the latest first."""
     for cell in reversed(cells):
         if name in cell.source and (parsed := parse(cell)):
-            for statement in reversed(parsed.tree.body):
-                if name in (text := parsed.text(statement)) and name in words(text):
-                    yield Site(parsed, statement)
+            yield from (Site(parsed, statement) for statement in reversed(_by_word(parsed).get(name, [])))
+
+
+@lru_cache(maxsize=256)
+def _by_word(parsed: ParsedCell) -> dict[str, list[ast.stmt]]:
+    found: dict[str, list[ast.stmt]] = {}
+    for statement in parsed.tree.body:
+        for word in words(parsed.text(statement)):
+            found.setdefault(word, []).append(statement)
+    return found
 
 
 def last_binding(cells: Sequence[Cell], name: str, before: Site | None = None) -> Site | None:
@@ -114,23 +140,21 @@ def is_from(site: Site, start: Site | None) -> bool:
     return site.parsed.start(site.statement) >= start.parsed.start(start.statement)
 
 
-def reached(cells: Sequence[Cell], nodes: Iterable[ast.AST], known: Iterable[str] = ()) -> dict[str, Site | None]:
-    """Every global that code may read, itself or through the notebook's functions and classes.
-
-    Each name comes with its definition if it is such a function or class. `known` are further names to follow,
-    such as the classes of the objects involved.
-    """
-    found: dict[str, Site | None] = {}
-    pending = set(known).union(*map(global_reads, nodes))
-    defining = [cell for cell in cells if re.search(r"\b(def|class|lambda)\b", cell.source)]
-    while pending:
-        name = pending.pop()
-        site = last_binding(defining, name)
-        found[name] = site if site and _defines_code(site.statement) else None
-        if site and found[name]:
-            pending |= global_reads(site.statement) - found.keys()
-    return found
+def names_read(node: ast.AST) -> list[str]:
+    names = (found.id for found in walk_scope(node) if isinstance(found, ast.Name) and isinstance(found.ctx, ast.Load))
+    return list(dict.fromkeys(names))
 
 
-def _defines_code(statement: ast.stmt) -> bool:
-    return any(isinstance(node, Function | ast.ClassDef | ast.Lambda) for node in walk_scope(statement))
+def in_evaluation_order(node: ast.AST) -> Iterator[ast.expr]:
+    for child in ast.iter_child_nodes(node):
+        yield from in_evaluation_order(child)
+    if isinstance(node, ast.expr):
+        yield node
+
+
+def assigned_name(statement: ast.stmt) -> str | None:
+    """`x` for `x = …` or `x: T = …`."""
+    match statement:
+        case ast.Assign([ast.Name(name)]) | ast.AnnAssign(ast.Name(name)):
+            return name
+    return None

@@ -2,9 +2,10 @@
 
 import ast
 import warnings
+from bisect import bisect_left
 from collections.abc import Iterator
 from functools import cached_property, lru_cache
-from itertools import accumulate
+from itertools import accumulate, islice, takewhile
 from typing import NamedTuple, TypeVar
 
 from nbmem.records import Cell
@@ -41,6 +42,13 @@ class ParsedCell:
         self._masked_lines = split_lines(masked)
         self._line_starts = [0, *accumulate(map(len, self.lines))]
 
+    def _nodes_on(self, line: int) -> list[ast.AST]:
+        """All nodes of the top-level statements on a line."""
+        body = self.tree.body
+        start = bisect_left(body, line, key=lambda statement: statement.end_lineno or 0)
+        on_line = takewhile(lambda statement: first_line(statement) <= line, islice(body, start, None))
+        return [node for statement in on_line for node in ast.walk(statement)]
+
     @cached_property
     def _parents(self) -> dict[ast.AST, ast.AST]:
         return {child: node for node in ast.walk(self.tree) for child in ast.iter_child_nodes(node)}
@@ -70,10 +78,15 @@ class ParsedCell:
         """The function that contains the node or, outside any, its top-level statement."""
         return self.function_of(node) or self.top_level(node)
 
+    def block_of(self, statement: ast.stmt) -> list[ast.stmt]:
+        """The statement and its neighbours."""
+        blocks = (getattr(self.parent(statement), field, []) for field in ("body", "orelse", "finalbody"))
+        return next(block for block in blocks if statement in block)
+
     def statement_at(self, line: int) -> ast.stmt | None:
         """The innermost statement on a line; of several joined by `;`, the first."""
         found = None
-        for node in ast.walk(self.tree):
+        for node in self._nodes_on(line):
             on_line = isinstance(node, ast.stmt) and first_line(node) <= line <= (node.end_lineno or 0)
             if on_line and isinstance(node, ast.stmt) and (found is None or found in self.ancestors(node)):
                 found = node
@@ -82,7 +95,7 @@ class ParsedCell:
     def node_at(self, span: Span) -> ast.stmt | ast.expr | None:
         """The innermost statement or expression that covers a span."""
         found = None
-        for node in ast.walk(self.tree):
+        for node in self._nodes_on(span.line):
             if isinstance(node, ast.stmt | ast.expr):
                 own = Span.of(node)
                 if own[:2] <= span[:2] and span[2:] <= own[2:]:

@@ -3,9 +3,9 @@ import time
 
 import pytest
 
-from nbmem.diagnose.files.formats import npy_header, sniff
-from nbmem.diagnose.files.in_reach import File
-from nbmem.diagnose.files.length_fields import TFRECORD, Walk, locate, walk_pickle, walk_records
+from nbmem.diagnose.facts.files.formats import npy_header, sniff
+from nbmem.diagnose.facts.files.in_reach import File
+from nbmem.diagnose.facts.files.length_fields import TFRECORD, Walk, locate, walk_pickle, walk_records
 
 SETUP = r"""
     import bz2, gzip, io, lzma, os, pickle, struct, zipfile, zlib

@@ -5,8 +5,8 @@ from textwrap import dedent
 
 import pytest
 
-from nbmem.diagnose.models.gradient_flow import Fate, GradientFlow
 from nbmem.records import Cell, Value
+from nbmem.source.gradient_flow import Fate, GradientFlow
 from nbmem.source.names import calls
 from nbmem.source.parsing import parse
 

@@ -1,6 +1,6 @@
 import pytest
 
-from nbmem.diagnose.arrays.joins import Join
+from nbmem.diagnose.facts.arrays.joins import Join
 from tests.causes.arrays import causes, findings, first
 
 CAUSE = "join-explosion"

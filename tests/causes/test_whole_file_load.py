@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from nbmem.diagnose.rewrites.mapped_load import map_array
 from nbmem.records import Cell
+from nbmem.repair.fixes.whole_file_load import map_array
 from nbmem.source.editing import UnsafeEdit
 from nbmem.source.names import calls
 from nbmem.source.parsing import parse

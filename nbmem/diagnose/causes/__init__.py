@@ -1,7 +1,6 @@
-"""One module for each cause, named after its id. Its docstring is its page in the manual.
+"""One module for each cause, named after its id, with `judge(facts) -> Finding | None`.
 
-A cause has `judge(evidence) -> Finding | None`, which is pure. If it needs more than the common evidence, it also has
-`collect(live)`, which returns plain data or None; `judge` finds that with `evidence.fact(ItsType)`.
+Its docstring is its page in the manual. It sees only the facts, so a report's facts can be judged again anywhere.
 """
 
 import importlib

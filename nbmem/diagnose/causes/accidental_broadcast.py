@@ -9,47 +9,23 @@ operand with no name, such as `model(x)`, has its shape deduced from the request
 meet. The result changes, since the broadcast one was wrong. A smaller batch would only hide the mistake.
 """
 
-from nbmem.diagnose.arrays.broadcasts import Broadcast, find_broadcast
-from nbmem.diagnose.evidence import Evidence
-from nbmem.diagnose.request import is_last_straw
-from nbmem.diagnose.rewrites.alignment import align
-from nbmem.diagnose.running.lineage import label
-from nbmem.records import Advice, Finding, Fix, Strength
-from nbmem.source.editing import UnsafeEdit
+from nbmem.diagnose.facts.record import Facts
+from nbmem.records import Advice, Finding
 from nbmem.units import format_bytes, format_dimensions, format_shape
 
 
-def judge(evidence: Evidence) -> Finding | None:
-    found = find_broadcast(evidence)
-    if found is None or found.meant:
+def judge(facts: Facts) -> Finding | None:
+    if (found := facts.mismatch) is None:
         return None
-    first, second = found.operands
-    fix = _fix(evidence, found)
-    flat = min(first.shape, second.shape, key=len)
+    sides = (f"`{name}` is {format_shape(shape)}" for name, shape in zip(found.names, found.shapes, strict=True))
     return Finding(
         "accidental-broadcast",
-        f"`{label(first.node)}` is {format_shape(first.shape)} and `{label(second.node)}` is "
-        f"{format_shape(second.shape)}, so they broadcast to {format_dimensions(found.shape)}: "
-        f"{format_bytes(found.bytes)}. Each row meets every other row, so the result would be wrong even if it fitted.",
-        culprits=(label(first.node), label(second.node)),
-        fixes=(fix,) if fix else (),
-        advice=() if fix else (Advice(f"Make both {format_shape(flat)} where they meet, and run from there again."),),
-        strength=Strength.LIKELY if is_last_straw(evidence, found.bytes) else Strength.CERTAIN,
+        f"{' and '.join(sides)}, so they broadcast to {format_dimensions(found.shape)}: {format_bytes(found.bytes)}. "
+        "Each row meets every other row, so the result would be wrong even if it fitted.",
+        culprits=found.names,
+        advice=(
+            Advice(f"Make both {format_shape(min(found.shapes, key=len))} where they meet, and run from there again."),
+        ),
         bytes=found.bytes,
-        explains_size=not is_last_straw(evidence, found.bytes),
-    )
-
-
-def _fix(evidence: Evidence, found: Broadcast) -> Fix | None:
-    try:
-        change, edits, actions = align(evidence, found)
-    except UnsafeEdit:
-        return None
-    return Fix(
-        f"Make `{label(change.moved.node)}` {format_shape(change.to.shape)}, like `{label(change.to.node)}`",
-        "changes-meaning",
-        note="Each row is then paired only with its own.",
-        frees=found.bytes,
-        edits=edits,
-        actions=actions,
+        explains_size=not facts.is_last_straw(found.bytes),
     )

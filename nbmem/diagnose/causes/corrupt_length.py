@@ -9,12 +9,9 @@ byte order is wrong. A worker's variables are lost with it, so there nbmem check
 smaller batch and fewer workers cannot help, so that advice is left out.
 """
 
-from dataclasses import dataclass
-
-from nbmem.diagnose.capture import Live
-from nbmem.diagnose.evidence import Evidence
-from nbmem.diagnose.files.bad_lengths import CODECS, BadLength, bad_lengths
-from nbmem.records import Advice, Finding, Strength
+from nbmem.diagnose.facts.files.bad_lengths import CODECS, BadLength
+from nbmem.diagnose.facts.record import Facts
+from nbmem.records import Advice, Finding
 from nbmem.units import format_bytes, format_shape, listed, plural
 
 _HEADER = 64  # a wrong byte order shows in the first length; a later one is damage
@@ -41,21 +38,10 @@ _REMEDIES = {
 }
 
 
-@dataclass(frozen=True)
-class Suspects:
-    lengths: tuple[BadLength, ...]
-
-
-def collect(live: Live) -> Suspects | None:
-    if live.evidence.failure.form == "worker-died":
+def judge(facts: Facts) -> Finding | None:
+    if not facts.bad_lengths:
         return None
-    return Suspects(tuple(found)) if (found := bad_lengths(live)) else None
-
-
-def judge(evidence: Evidence) -> Finding | None:
-    if (suspects := evidence.fact(Suspects)) is None:
-        return None
-    first, *others = suspects.lengths
+    first, *others = facts.bad_lengths
     summary, advice = _explain(first)
     if others:
         names = listed([other.file.label for other in others])
@@ -63,9 +49,8 @@ def judge(evidence: Evidence) -> Finding | None:
     return Finding(
         "corrupt-length",
         summary,
-        culprits=tuple(bad.file.label for bad in suspects.lengths),
+        culprits=tuple(bad.file.label for bad in facts.bad_lengths),
         advice=(advice,),
-        strength=Strength.CERTAIN if first.field or first.header else Strength.LIKELY,
         bytes=first.claimed,
         explains_size=True,
     )

@@ -7,56 +7,26 @@ large as the request. (Its message suggests expandable segments whatever the cau
 that are still alive stay where they are, so if variables hold nearly all of them the setting needs a restart instead.
 """
 
-import sys
-from dataclasses import dataclass
-
-from nbmem.diagnose.capture import Live
-from nbmem.diagnose.evidence import Evidence
-from nbmem.probes.torch_settings import allocator_settings
-from nbmem.records import Action, Advice, Finding, Fix, Strength
-from nbmem.source.names import bound_names
+from nbmem.diagnose.facts.record import Facts
+from nbmem.records import Advice, Finding
 from nbmem.units import format_bytes
 
-_SETTING = (
+SETTING = (
     'import os\nos.environ["PYTORCH_CUDA_ALLOC_CONF"] = "expandable_segments:True"  # before torch first uses the GPU'
 )
 
 
-@dataclass(frozen=True)
-class Allocator:
-    can_switch: bool
-
-
-def collect(live: Live) -> Allocator | None:
-    if not live.evidence.place.startswith("cuda"):
+def judge(facts: Facts) -> Finding | None:
+    stated = facts.failure.stated
+    if not (stated and facts.can_expand_segments) or not 0 < facts.requested <= stated.cache:
         return None
-    already_on = allocator_settings().get("expandable_segments") == "True"
-    return Allocator(can_switch=sys.platform == "linux" and not already_on)
-
-
-def judge(evidence: Evidence) -> Finding | None:
-    stated, requested, allocator = evidence.failure.stated, evidence.failure.requested, evidence.fact(Allocator)
-    if not (stated and requested and allocator and allocator.can_switch) or stated.cache < requested:
-        return None
-    rebound = bound_names(evidence.site.statement) if evidence.site else set()
-    staying = sum(row.bytes for row in evidence.held if not row.hidden and not rebound.intersection(row.roots))
-    can_help = staying < 0.9 * (stated.allocated or 0)
-    fix = Fix(
-        "Turn on expandable segments",
-        "same-results",
-        frees=stated.cache,
-        actions=(Action("expandable_segments", "Empty torch's cache and turn on expandable segments"),),
-        lasting_code=_SETTING,
-    )
-    function = evidence.nearest.function if evidence.nearest else "<module>"
     return Finding(
         "fragmentation",
-        f"torch has {format_bytes(stated.cache)} reserved and unused, more than the {format_bytes(requested)} it "
+        f"torch has {format_bytes(stated.cache)} reserved and unused, more than the {format_bytes(facts.requested)} it "
         "needed, but in gaps between live tensors that are each too small.",
-        culprits=() if function.startswith("<") else (function,),
-        fixes=(fix,) if can_help else (),
-        advice=() if can_help else (Advice("Restart the kernel with expandable segments on.", _SETTING),),
-        # A small request finds some slack in any full cache; that is not why the card is full.
-        strength=Strength.CERTAIN if stated.cache >= 0.2 * (stated.reserved or 0) else Strength.POSSIBLE,
+        advice=(Advice("Restart the kernel with expandable segments on.", SETTING),),
+        culprits=(facts.function,) if facts.function else (),
         bytes=stated.cache,
+        # Any full cache has some slack. That is not why the card is full, if the work itself had taken far more.
+        unneeded=2 * stated.cache >= max(facts.taken, facts.rise) and 5 * stated.cache >= (stated.reserved or 0),
     )

@@ -8,59 +8,16 @@ from a sample. Cross joins count too.
 unique. Dropping duplicates would run, but give a wrong answer.
 """
 
-import time
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
 
-from nbmem.diagnose.arrays.joins import Join, Size, failing_join
-from nbmem.diagnose.capture import Live
-from nbmem.diagnose.evidence import Evidence
-from nbmem.diagnose.request import is_last_straw
-from nbmem.diagnose.running.lineage import name_of
-from nbmem.holders.catalog import describe
-from nbmem.records import Advice, Finding, Strength
+from nbmem.diagnose.facts.arrays.joins import Explosion
+from nbmem.diagnose.facts.record import Facts
+from nbmem.records import Advice, Finding
 from nbmem.units import format_bytes, listed
 
-_GROWTH = 2  # times the rows of both tables
-_FEW_ROWS = 20_000  # the sample for when memory is too short for the usual one
-_SECONDS = 0.2
 
-
-@dataclass(frozen=True)
-class Explosion:
-    tables: tuple[str | None, ...]
-    lengths: tuple[int, ...]
-    keys: tuple[str, ...]
-    size: Size
-    bytes: int
-    worst_key: str
-    better: tuple[str, Size] | None  # a column to join on as well, and what that gives
-
-
-def collect(live: Live) -> Explosion | None:
-    if (join := failing_join(live)) is None:
-        return None
-    deadline, size = time.thread_time() + _SECONDS, _size(join)
-    lengths = tuple(map(len, join.tables))
-    if size.rows < _GROWTH * sum(lengths):
-        return None
-    stated = (live.evidence.failure.shape or (0,))[-1]
-    if not size.exact and 0.8 * size.rows < stated < 1.25 * size.rows:
-        size = size._replace(rows=stated)
-    row_bytes = sum((describe(table).bytes or 0) // len(table) for table in join.tables)
-    return Explosion(
-        tables=tuple(name_of(live.evidence, id(table)) for table in join.tables),
-        lengths=lengths,
-        keys=join.names,
-        size=size,
-        bytes=size.rows * row_bytes,
-        worst_key=join.key_at(size.worst_row) if join.names else "",
-        better=_better_key(join, deadline),
-    )
-
-
-def judge(evidence: Evidence) -> Finding | None:
-    if (found := evidence.fact(Explosion)) is None:
+def judge(facts: Facts) -> Finding | None:
+    if (found := facts.explosion) is None:
         return None
     left, right = (
         f"`{name}`" if name else f"the {side} table" for name, side in zip(found.tables, ("left", "right"), strict=True)
@@ -84,33 +41,9 @@ def judge(evidence: Evidence) -> Finding | None:
         summary,
         culprits=(*found.keys[:3], *filter(None, found.tables)),
         advice=tuple(_advice(found)),
-        strength=Strength.POSSIBLE if is_last_straw(evidence, found.bytes) else Strength.CERTAIN,
         bytes=found.bytes,
-        explains_size=True,
+        explains_size=not facts.is_last_straw(found.bytes),
     )
-
-
-def _size(join: Join) -> Size:
-    try:
-        return join.size()
-    except MemoryError:
-        pass  # tried again outside this block, where the traceback no longer holds the first attempt
-    return join.size(_FEW_ROWS)
-
-
-def _better_key(join: Join, deadline: float) -> tuple[str, Size] | None:
-    shortest, longest = sorted(map(len, join.tables))
-    for name in join.other_shared_columns():
-        if time.thread_time() > deadline:
-            break
-        try:
-            size = _size(join.also_on(name))
-        except TypeError:  # its values cannot be hashed
-            continue
-        # Columns that merely share a name match next to nothing.
-        if size.rows <= longest + shortest and _size(replace(join.also_on(name), how="inner")).rows >= shortest // 2:
-            return name, size
-    return None
 
 
 def _advice(found: Explosion) -> Iterator[Advice]:
@@ -120,7 +53,7 @@ def _advice(found: Explosion) -> Iterator[Advice]:
         yield Advice(f"Both tables have `{name}`. Joining on it too gives {rows}.", f"on={[*found.keys, name]!r}")
     if not found.keys:
         yield Advice("Filter the tables first, or join one block of rows at a time and keep only what you need of it.")
-    elif {"nan", "None", "<NA>", "NaT"} & set(found.worst_key.split(", ")):
+    elif found.worst_is_missing:
         yield Advice("pandas matches missing keys with each other. Drop those rows from one side first, with `dropna`.")
     elif not found.better:
         yield Advice(

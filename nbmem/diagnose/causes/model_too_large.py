@@ -8,142 +8,71 @@ moved; of one that is half built, only a lower bound is known.
 each come to, and whether that fits. Activations come on top of these figures.
 """
 
-import ast
 from collections.abc import Iterator
 
-from nbmem.diagnose.capture import Live
-from nbmem.diagnose.evidence import Evidence
-from nbmem.diagnose.models.budget import LORA_RANK, Budget, measure_models
-from nbmem.diagnose.rewrites.no_grad import flow_of
-from nbmem.diagnose.running.accumulators import vanished
-from nbmem.diagnose.running.scopes import running_scopes
-from nbmem.records import Advice, Finding, Holder, Strength
+from nbmem.diagnose.facts.models.size import LORA_RANK, ModelSize
+from nbmem.diagnose.facts.record import Facts
+from nbmem.records import Advice, Finding
 from nbmem.units import format_bytes
 
 _NEARLY_ALL = 0.9
 _IDLE_SHARE_THAT_MATTERS = 0.25
 
 
-def collect(live: Live) -> Budget | None:
-    return measure_models(live)
-
-
-def judge(evidence: Evidence) -> Finding | None:
-    if (budget := evidence.fact(Budget)) is None or (capacity := _capacity(evidence)) is None:
+def judge(facts: Facts) -> Finding | None:
+    if (model := facts.model) is None or (facts.growth and 2 * facts.growth.grown >= facts.held_bytes):
         return None
-    if budget.stage in ("building", "moving"):
-        return _weights_alone(evidence, budget, capacity)
-    trains = _trains(evidence, budget)
-    parts = {"weights": budget.weights}
+    capacity, trains = model.capacity, model.trains
+    if model.stage in ("building", "moving"):
+        return _weights_alone(facts, model, capacity)
+    parts = {"weights": model.weights}
     if trains:
-        parts |= {"gradients": budget.trainable, f"{budget.optimizer_type} state": budget.state}
-        parts |= {"temporaries in `step()`": budget.scratch}
+        parts |= {"gradients": model.trainable, f"{model.optimizer_type} state": model.state}
+        parts |= {"temporaries in `step()`": model.scratch}
     needed = sum(parts.values())
-    if needed < _NEARLY_ALL * capacity or (needed <= capacity and _idle(evidence, budget) > capacity - needed):
+    if needed < _NEARLY_ALL * capacity or (needed <= capacity and model.idle > capacity - needed):
         return None
     terms = " + ".join(f"{label} {format_bytes(size)}" for label, size in parts.items() if size)
-    name = budget.names[0] if budget.names else "the model"
+    name = model.names[0] if model.names else "the model"
     return Finding(
         "model-too-large",
         f"{'Training' if trains else 'Running'} `{name}` takes {format_bytes(needed)} before any activations "
         f"({terms}), and there is room for {format_bytes(capacity)}. "
         + ("A smaller batch cannot help." if needed > capacity else "That leaves next to nothing for a batch."),
-        culprits=tuple(filter(None, [name, budget.optimizer if trains else "", *budget.names])),
+        culprits=tuple(filter(None, [name, model.optimizer if trains else "", *model.names])),
         advice=tuple(
-            _lighter_training(budget, capacity) if trains else _lighter_weights(budget.weights, budget, capacity)
+            _lighter_training(model, capacity) if trains else _lighter_weights(model.weights, model, capacity)
         ),
-        strength=Strength.CERTAIN if needed > capacity else Strength.LIKELY,
         bytes=needed,
     )
 
 
-def _trains(evidence: Evidence, budget: Budget) -> bool:
-    if budget.stage == "stepping" or any(frame.function == "backward" for frame in evidence.frames):
-        return True
-    if not evidence.grad_enabled or (site := evidence.site) is None:
-        return False
-    body = site.parsed.tree.body
-    in_trainer = any(frame.function == "training_step" for frame in evidence.frames)
-    return in_trainer or flow_of(evidence).differentiates(*body[body.index(site.statement) :])
-
-
-def _is_needed_data(row: Holder, evidence: Evidence) -> bool:
-    return bool(evidence.uses.intersection(row.roots)) and not row.part("weights") and not row.part("activations")
-
-
-def _capacity(evidence: Evidence) -> int | None:
-    """What the model could have with nothing in its way but the data that the cell uses."""
-    data = sum(
-        row.bytes - row.part("gradients") - row.part("optimizer state")
-        for row in evidence.held
-        if _is_needed_data(row, evidence)
-    )
-    if evidence.failure.resource == "host":
-        # A dataset that crowds the model out is another matter.
-        held = evidence.held.total()
-        mapped = evidence.holders.at("disk").part("weights")  # `from_pretrained` leaves them in their file
-        return (evidence.room or 0) - evidence.held.in_frames() + held + mapped - min(data, held // 4)
-    if (device := evidence.device) is None or device.total is None:
-        return None
-    pools = sum(pool.bytes for pool in device.pools)
-    context = max(0, device.own - (device.reserved or 0) - pools) if device.own else 0
-    return min(device.total - context, device.cap or device.total) - min(data, device.total // 4)
-
-
-def _idle(evidence: Evidence, budget: Budget) -> int:
-    """What could make way: all that neither the failing code nor this model holds."""
-    own = {name for name, value in evidence.variables.items() if value.identity in budget.identities}
-    idle = (row for row in evidence.held if "frame" not in row.origins and not own.intersection(row.roots))
-    device = evidence.device
-    elsewhere = (
-        (device.used or 0) - (device.own or device.used or 0) + sum(pool.bytes for pool in device.pools)
-        if device
-        else 0
-    )
-    return sum(row.bytes for row in idle if not _is_needed_data(row, evidence)) + elsewhere
-
-
-def _weights_alone(evidence: Evidence, budget: Budget, capacity: int) -> Finding | None:
-    weights, whole = budget.weights, budget.stage == "moving"
+def _weights_alone(facts: Facts, model: ModelSize, capacity: int) -> Finding | None:
+    weights, whole = model.weights, model.stage == "moving"
     if not whole:
         # Layers that no finished module held yet went as the error rose.
-        weights += (evidence.failure.requested or 0) + vanished(evidence)
-    if weights <= capacity and (whole or _idle(evidence, budget) >= _IDLE_SHARE_THAT_MATTERS * weights):
+        weights += facts.requested + facts.unnamed
+    if weights < capacity / 2 or (weights <= capacity and (whole or model.idle >= _IDLE_SHARE_THAT_MATTERS * weights)):
         return None
-    if weights < capacity / 2:
-        return None
-    name = _name(evidence, budget)
+    name, size = model.names[0] if model.names else "the model", format_bytes(weights)
+    as_dtype = f" in {model.dtype}" if model.dtype else ""
     if whole:
-        summary = f"The {budget.parameters:,} parameters of `{name}` alone take {format_bytes(weights)}"
+        summary = f"The {model.parameters:,} parameters of `{name}` alone take {size}{as_dtype}"
     else:
-        summary = f"Not yet fully built, `{name}` already needs at least {format_bytes(weights)} for its weights"
+        summary = f"Not yet fully built, `{name}` already needs at least {size} for its weights{as_dtype}"
     room = f", and there is room for {format_bytes(capacity)}" if weights > capacity else ""
+    advice = list(_lighter_weights(weights, model, capacity if whole else None))
+    if facts.call and 2 * facts.requested > weights:
+        advice.append(
+            Advice(f"`{facts.call.text}` asked for {format_bytes(facts.requested)} in one piece: check its sizes.")
+        )
     return Finding(
         "model-too-large",
         f"{summary}{room}. Training with Adam takes four times the weights.",
-        culprits=(name, *budget.names),
-        advice=(*_lighter_weights(weights, budget, capacity if whole else None), *_largest_layer(evidence, weights)),
-        strength=Strength.CERTAIN if weights > capacity else Strength.LIKELY,
+        culprits=(name, *model.names),
+        advice=tuple(advice),
         bytes=weights,
     )
-
-
-def _name(evidence: Evidence, budget: Budget) -> str:
-    """The variable that the model has, or was about to get."""
-    if budget.names and budget.names[0] in evidence.variables:
-        return budget.names[0]
-    for scope in running_scopes(evidence):
-        if isinstance(scope.statement, ast.Assign):
-            return scope.parsed.text(scope.statement.targets[0])
-    return budget.names[0] if budget.names else "the model"
-
-
-def _largest_layer(evidence: Evidence, weights: int) -> Iterator[Advice]:
-    requested, nearest = evidence.failure.requested or 0, evidence.nearest
-    if nearest and nearest.parsed and isinstance(node := nearest.node, ast.Call) and requested > weights / 2:
-        yield Advice(
-            f"`{nearest.parsed.text(node)}` asked for {format_bytes(requested)} in one piece: check its sizes."
-        )
 
 
 def _verdict(size: int, capacity: int | None) -> str:
@@ -152,9 +81,9 @@ def _verdict(size: int, capacity: int | None) -> str:
     return f"about {format_bytes(size)}, which {'fits' if size < _NEARLY_ALL * capacity else 'is still too much'}"
 
 
-def _lighter_weights(weights: int, budget: Budget, capacity: int | None) -> Iterator[Advice]:
-    parameters = weights // budget.itemsize
-    if budget.itemsize > 2:
+def _lighter_weights(weights: int, model: ModelSize, capacity: int | None) -> Iterator[Advice]:
+    parameters = weights // model.itemsize
+    if model.itemsize > 2:
         yield Advice(f"In bfloat16 the weights take {_verdict(2 * parameters, capacity)}.")
     yield Advice(
         f"Quantised to 8 bits they take {_verdict(parameters, capacity)}; "
@@ -162,24 +91,24 @@ def _lighter_weights(weights: int, budget: Budget, capacity: int | None) -> Iter
     )
 
 
-def _lighter_training(budget: Budget, capacity: int) -> Iterator[Advice]:
-    lasting, plain = budget.weights + budget.trainable + budget.state, budget.weights + budget.trainable
-    if budget.scratch >= budget.trainable and lasting < _NEARLY_ALL * capacity and budget.trainable:
+def _lighter_training(model: ModelSize, capacity: int) -> Iterator[Advice]:
+    lasting, plain = model.weights + model.trainable + model.state, model.weights + model.trainable
+    if model.scratch >= model.trainable and lasting < _NEARLY_ALL * capacity and model.trainable:
         yield Advice(f"With `fused=True`, `step()` needs no temporaries: {_verdict(lasting, capacity)}.")
-    if budget.itemsize > 2:
-        halved = (lasting + budget.scratch) * 2 // budget.itemsize
+    if model.itemsize > 2:
+        halved = (lasting + model.scratch) * 2 // model.itemsize
         yield Advice(
             f"With the model itself in bfloat16: {_verdict(halved, capacity)}. Autocast keeps the weights as they are.",
-            f"{budget.names[0]}.to(torch.bfloat16)" if budget.names and budget.names[0].isidentifier() else "",
+            f"{model.names[0]}.to(torch.bfloat16)" if model.names and model.names[0].isidentifier() else "",
         )
-    if budget.state:
-        eight_bit = _verdict(plain + budget.state // budget.itemsize, capacity)
+    if model.state:
+        eight_bit = _verdict(plain + model.state // model.itemsize, capacity)
         yield Advice(
             f"With SGD without momentum, or Adafactor: {_verdict(plain, capacity)}. With 8-bit state: {eight_bit}."
         )
-    adapters = 4 * 4 * budget.adapters  # float32 weights, gradients and Adam's two states
-    if adapters < budget.trainable + budget.state:
+    adapters = 4 * 4 * model.adapters  # float32 weights, gradients and Adam's two states
+    if adapters < model.trainable + model.state:
         yield Advice(
-            f"With frozen weights and LoRA of rank {LORA_RANK} ({budget.adapters:,} trained parameters): "
-            f"{_verdict(budget.weights + adapters, capacity)}."
+            f"With frozen weights and LoRA of rank {LORA_RANK} ({model.adapters:,} trained parameters): "
+            f"{_verdict(model.weights + adapters, capacity)}."
         )

@@ -7,24 +7,20 @@ that error happens, and they were enough to cover this shortfall. An interrupted
 `%nbmem free` does the same ahead of time.
 """
 
-from nbmem.diagnose.evidence import Evidence
-from nbmem.diagnose.in_the_way import gap, weigh
-from nbmem.records import Action, Finding, Fix
+from nbmem.diagnose.facts.record import Facts
+from nbmem.diagnose.in_the_way import could_help, gap, is_enough
+from nbmem.records import Finding
 from nbmem.units import format_bytes, listed
 
 
-def judge(evidence: Evidence) -> Finding | None:
-    if (earlier := evidence.earlier_error) is None:
+def judge(facts: Facts) -> Finding | None:
+    if (pinned := facts.pinned_frames) is None or not could_help(facts, pinned.bytes):
         return None
-    rows = earlier.holders.at(evidence.place)
-    if (strength := weigh(evidence, size := sum(row.bytes for row in rows))) is None:
-        return None
-    labels = [row.roots[0].partition(" in ") for row in rows if 10 * row.bytes >= rows[0].bytes]
-    names, function = list(dict.fromkeys(name for name, _, _ in labels)), labels[0][2].partition(" #")[0]
-    title = f"Release the frames of the earlier `{earlier.type}`"
     summary = (
-        f"The traceback of the `{earlier.type}` in {earlier.cell.label} still held {listed(names)} of `{function}`: "
-        f"{format_bytes(size)}{gap(evidence)}. IPython keeps the last error's local variables for `%debug`."
+        f"The traceback of the `{pinned.error}` in {pinned.cell} still held {listed(pinned.names)} of "
+        f"`{pinned.function}()`: {format_bytes(pinned.bytes)}{gap(facts)}. "
+        "IPython keeps the last error's local variables for `%debug`."
     )
-    fix = Fix(title, "same-results", frees=size, actions=(Action("release_frames", title),))
-    return Finding("pinned-traceback", summary, tuple(names), (fix,), strength=strength, bytes=size)
+    return Finding(
+        "pinned-traceback", summary, pinned.names, bytes=pinned.bytes, unneeded=is_enough(facts, pinned.bytes)
+    )

@@ -6,8 +6,8 @@
 setting needs a restart.
 """
 
-from nbmem.diagnose.evidence import Evidence
-from nbmem.records import Advice, Finding, Strength
+from nbmem.diagnose.facts.record import Facts
+from nbmem.records import Advice, Finding
 from nbmem.units import format_bytes
 
 _SETTINGS = {
@@ -16,9 +16,9 @@ _SETTINGS = {
 }
 
 
-def judge(evidence: Evidence) -> Finding | None:
-    device, failure = evidence.device, evidence.failure
-    if device is None or not device.total or failure.form == "absurd" or (failure.requested or 0) > device.total:
+def judge(facts: Facts) -> Finding | None:
+    device, failure = facts.device, facts.failure
+    if device is None or not device.total or facts.is_hopeless:
         return None
     for pool in device.pools:
         # cuDNN allocates outside TensorFlow's pool, so TensorFlow can starve itself.
@@ -35,7 +35,7 @@ def judge(evidence: Evidence) -> Finding | None:
                         f"import os\n{_SETTINGS[pool.label]}",
                     ),
                 ),
-                strength=Strength.DECISIVE,
                 bytes=pool.bytes,
+                unneeded=True,
             )
     return None

@@ -2,9 +2,9 @@
 
 import re
 from collections.abc import Sequence
+from typing import Protocol
 
 from nbmem.diagnose.errors.parse import Failure
-from nbmem.diagnose.evidence import Frame
 from nbmem.records import Account, Profile
 from nbmem.units import GIB, MIB
 
@@ -15,6 +15,13 @@ _COMPILING = re.compile(r"\b(compile|eval|exec|literal_eval|ast\.parse)\(")
 SIZED_CALL = re.compile(
     r"\b(read|zfill|bytearray|bytes|zeros|empty|ones|full|fromfile|ndarray|resize)\((?!\))|[\]\"'] *\* *\w"
 )
+
+
+class Frame(Protocol):
+    @property
+    def filename(self) -> str: ...
+    @property
+    def text(self) -> str: ...
 
 
 def is_backed(failure: Failure, frames: Sequence[Frame], account: Account, profile: Profile) -> bool:

@@ -12,7 +12,7 @@ from nbmem.diagnose.errors.worker_deaths import death_notice
 from nbmem.guard import MemoryStop
 from nbmem.holders.passive import instance_dict
 from nbmem.records import DeviceAccount, Process, Record, Resource
-from nbmem.units import GIB, parse_bytes
+from nbmem.units import GIB, itemsize, parse_bytes
 
 MESSAGE_ENDS = 8000  # characters read from each end of a message
 _LARGEST_CONTEXT = 2 * GIB
@@ -147,15 +147,6 @@ def _array(message: str) -> tuple[tuple[int, ...] | None, str | None]:
         return None, None
     dtype = match[2].strip()
     return tuple(map(int, re.findall(r"\d+", match[1]))), _TENSORFLOW_DTYPES.get(dtype, dtype)
-
-
-def itemsize(dtype: str | None) -> int | None:
-    """The bytes of one element of `float32`, `<U21`, `bool`…"""
-    if text := re.fullmatch(r"[<>|]?([USV])(\d+)", dtype or ""):
-        return int(text[2]) * (4 if text[1] == "U" else 1)
-    if number := re.match(r"[a-z]+(\d+)", dtype or ""):
-        return max(1, int(number[1]) // 8)
-    return {"bool": 1, "object": 8}.get(dtype or "")
 
 
 def _array_bytes(shape: tuple[int, ...] | None, dtype: str | None) -> int | None:

@@ -5,9 +5,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import takewhile
 
-from nbmem.diagnose.evidence import Evidence, Frame
+from nbmem.diagnose.facts.frames import Frame
+from nbmem.diagnose.facts.scene import Scene
 from nbmem.records import Action
-from nbmem.repair.resume.reset_variables import EMPTY_MAKERS, Accumulators
+from nbmem.repair.actions.training import ClearGradients, Detach, DropUnusedState, ResetScalers, RestoreRandom
+from nbmem.repair.actions.variables import Run
+from nbmem.repair.resume.reset_variables import EMPTY_MAKERS, VariableResets
 from nbmem.repair.resume.side_effects import FailedRun
 from nbmem.source.changes import fresh_names, only_sets_modes, touches
 from nbmem.source.names import Site, bound_names, calls, last_name
@@ -25,22 +28,22 @@ class Rewind:
     done_inside: list[ast.stmt] = field(default_factory=list)  # statements of a failed `with` block that are skipped
 
 
-def plan_rewind(evidence: Evidence, site: Site) -> Rewind:
-    frame = next((one for one in evidence.frames if one.cell == evidence.cell and one.function == "<module>"), None)
+def plan_rewind(scene: Scene, site: Site) -> Rewind:
+    frame = scene.program.top_frame
     rewind = Rewind(done_inside=list(_done_inside(site.statement, frame)))
-    run = FailedRun(evidence, site, rewind.done_inside)
-    _reset_accumulators(rewind, evidence, site, run)
-    _clear_autograd(rewind, evidence, site, run)
-    if evidence.drift.drew_random_numbers:
-        rewind.actions.extend(_repeat_random_draws(evidence, site, rewind.done_inside))
-    if evidence.optimizer_steps and run.trains_lasting_weights():
-        types = (evidence.variables[name].type for name in evidence.uses - run.fresh if name in evidence.variables)
+    run = FailedRun(scene, site, rewind.done_inside)
+    _reset_variables(rewind, scene, site, run)
+    _clear_autograd(rewind, scene, site, run)
+    if scene.drift.drew_random_numbers:
+        rewind.actions.extend(_repeat_random_draws(scene, site, rewind.done_inside))
+    if scene.optimizer_steps and run.trains_lasting_weights():
+        types = (scene.variables[name].type for name in scene.uses - run.fresh if name in scene.variables)
         scheduled = " and learning-rate schedule" if any("lr_scheduler" in name for name in types) else ""
         rewind.caveats.append(
-            f"The failed run made {plural(evidence.optimizer_steps, 'optimizer step')}, which cannot be taken back: "
+            f"The failed run made {plural(scene.optimizer_steps, 'optimizer step')}, which cannot be taken back: "
             f"the loop starts again from the present weights{scheduled}."
         )
-    if _failed_in_optimizer(evidence) and not _failed_in_optimizer(evidence, "_init_group"):
+    if _failed_in_optimizer(scene) and not _failed_in_optimizer(scene, "_init_group"):
         rewind.caveats.append("The failure came in the middle of an optimizer step, which may have moved some weights.")
     if iterators := run.consumed_iterators():
         rewind.caveats.append(f"The failed run took items from {listed(iterators)}, and they will not come again.")
@@ -61,10 +64,10 @@ def _done_inside(statement: ast.stmt, frame: Frame | None) -> Iterator[ast.stmt]
         statement = failed[0]
 
 
-def _reset_accumulators(rewind: Rewind, evidence: Evidence, site: Site, run: FailedRun) -> None:
-    accumulators, stuck = Accumulators(evidence, site, rewind.done_inside), run.altered_items()
+def _reset_variables(rewind: Rewind, scene: Scene, site: Site, run: FailedRun) -> None:
+    resets, stuck = VariableResets(scene, site, rewind.done_inside), run.altered_items()
     for name, changes in run.changes().items():
-        if (actions := accumulators.reset(name, changes)) is not None:
+        if (actions := resets.reset(name, changes)) is not None:
             rewind.actions.extend(action for action in actions if action not in rewind.actions)
         elif name not in stuck and (not changes or any(touch.how != "store" for touch in changes)):
             stuck.append(name)
@@ -72,45 +75,41 @@ def _reset_accumulators(rewind: Rewind, evidence: Evidence, site: Site, run: Fai
         rewind.caveats.append(f"The failed run may have changed {listed(stuck)}, and that will be done again on top.")
 
 
-def _clear_autograd(rewind: Rewind, evidence: Evidence, site: Site, run: FailedRun) -> None:
-    values = evidence.variables
+def _clear_autograd(rewind: Rewind, scene: Scene, site: Site, run: FailedRun) -> None:
+    values = scene.variables
     fresh = fresh_names(touches(site.statement)) - bound_names(*rewind.done_inside)
     if graphs := sorted(name for name in fresh if name in values and values[name].has_graph):
-        rewind.actions.append(
-            Action("detach", f"Detach {listed(graphs)} from the failed step's graph", {"names": graphs})
-        )
+        rewind.actions.append(Detach(f"Detach {listed(graphs)} from the failed step's graph", tuple(graphs)))
     if not run.may_have_run_backward():
         return
-    used = sorted((evidence.uses - fresh) & values.keys())
-    in_scaler = any(frame.module.endswith("amp.grad_scaler") for frame in evidence.frames)
+    used = sorted((scene.uses - fresh) & values.keys())
+    in_scaler = any(frame.module.endswith("amp.grad_scaler") for frame in scene.frames)
     if in_scaler or any(values[name].type.endswith("GradScaler") for name in used):
-        rewind.actions.append(Action("reset_scalers", "Take the GradScaler out of the failed step", {"names": used}))
-    trained = [name for name in used if values[name].kind in ("model", "optimizer")]
+        rewind.actions.append(ResetScalers("Take the GradScaler out of the failed step", tuple(used)))
+    trained = tuple(name for name in used if values[name].kind in ("model", "optimizer"))
     if trained and run.calls("step", "zero_grad"):
-        rewind.actions.append(Action("clear_gradients", "Clear the failed step's gradients", {"names": trained}))
-        if _failed_in_optimizer(evidence, "_init_group"):
+        rewind.actions.append(ClearGradients("Clear the failed step's gradients", trained))
+        if _failed_in_optimizer(scene, "_init_group"):
             description = "Drop the optimizer state that the failed step had half made"
-            rewind.actions.append(Action("drop_unused_state", description, {"names": trained}))
+            rewind.actions.append(DropUnusedState(description, trained))
     elif trained:
         rewind.caveats.append("The gradients that the failed run had added to are added to again.")
 
 
-def _failed_in_optimizer(evidence: Evidence, function: str = "step") -> bool:
+def _failed_in_optimizer(scene: Scene, function: str = "step") -> bool:
     """In one of torch's own update rules, and not in a closure or hook that it called."""
-    own = takewhile(lambda frame: not frame.is_users, reversed(evidence.frames))
+    own = takewhile(lambda frame: not frame.is_users, reversed(scene.frames))
     return any(frame.module.startswith("torch.optim.") and frame.function.endswith(function) for frame in own)
 
 
-def _repeat_random_draws(evidence: Evidence, site: Site, done_inside: list[ast.stmt]) -> list[Action]:
+def _repeat_random_draws(scene: Scene, site: Site, done_inside: list[ast.stmt]) -> list[Action]:
     """So that a shuffle or dropout draws what it would have drawn, where the state before the statement is known."""
-    body, seeds = site.parsed.tree.body, []
-    since_snapshot = [] if evidence.drift.exact else body[: body.index(site.statement)]
+    body, seeds = site.parsed.tree.body, list[Action]()
+    since_snapshot = [] if scene.drift.exact else body[: body.index(site.statement)]
     for statement in reversed([*since_snapshot, *done_inside]):
         made = set() if isinstance(statement, Function | ast.ClassDef) else set(map(last_name, calls(statement)))
         if made and made <= set(_SEEDING) and isinstance(statement, ast.Expr):
-            seeds.append(
-                Action("run", f"Run `{site.parsed.text(statement)}` again", {"code": ast.unparse(statement) + ";"})
-            )
+            seeds.append(Run(f"Run `{site.parsed.text(statement)}` again", ast.unparse(statement) + ";"))
         elif not made <= _DRAWS_NOTHING:
             return seeds[::-1]
-    return [Action("restore_random", "Put the random generators back as they were"), *seeds[::-1]]
+    return [RestoreRandom("Put the random generators back as they were"), *seeds[::-1]]

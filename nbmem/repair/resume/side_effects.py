@@ -4,17 +4,16 @@ import ast
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from nbmem.diagnose.evidence import Evidence, Frame
+from nbmem.diagnose.facts.frames import Frame
+from nbmem.diagnose.facts.scene import Scene
 from nbmem.records import Value
 from nbmem.source.changes import Touch, carried, fresh_names, touches
 from nbmem.source.names import (
     Site,
     bound_names,
     calls,
-    last_binding,
     last_name,
     local_names,
-    reached,
     root_name,
     walk_scope,
 )
@@ -34,25 +33,25 @@ class _Scope(NamedTuple):
 
 
 class FailedRun:
-    def __init__(self, evidence: Evidence, site: Site, skipped: list[ast.stmt]) -> None:
-        self._evidence, self._site = evidence, site
+    def __init__(self, scene: Scene, site: Site, skipped: list[ast.stmt]) -> None:
+        self._scene, self._site = scene, site
         self._skipped = {node for statement in skipped for node in ast.walk(statement)}
         self.fresh = fresh_names(touch for touch in touches(site.statement) if touch.target not in self._skipped)
         scopes: dict[ast.stmt, _Scope] = {site.statement: _Scope(site.parsed, site.statement, None)}
-        for frame in reversed(evidence.user_frames):
+        for frame in reversed(scene.user_frames):
             if (parsed := frame.parsed) and (node := frame.node) and not frame.in_worker:
                 code = parsed.function_of(node) or parsed.top_level(node)
                 if isinstance(code, Function) or code is site.statement:
                     scopes[code] = _Scope(parsed, code, frame)
         self._scopes = list(scopes.values())
-        in_frames = (value for frame in evidence.user_frames for value in frame.values.values())
-        self._has_torch_optimizer = any(one.kind == "optimizer" for one in (*evidence.variables.values(), *in_frames))
+        in_frames = (value for frame in scene.user_frames for value in frame.values.values())
+        self._has_torch_optimizer = any(one.kind == "optimizer" for one in (*scene.variables.values(), *in_frames))
         for scope in self._scopes:  # it grows meanwhile
             self._scopes.extend(callee for callee in self._callees(scope) if callee not in self._scopes)
 
     def calls(self, *names: str) -> bool:
         """Whether the statement calls one of these, or would have if it had gone on."""
-        defined = (site.statement for site in reached(self._evidence.cells, [self._site.statement]).values() if site)
+        defined = self._scene.program.with_callees(self._site.statement)
         return any(calls(code, *names) for code in (*(scope.code for scope in self._scopes), *defined))
 
     def changes(self) -> dict[str, list[Touch]]:
@@ -60,18 +59,18 @@ class FailedRun:
 
         The list is empty for a change that was only measured, as one made through a method, an alias or a closure.
         """
-        drift = self._evidence.drift
+        drift = self._scene.drift
         measured = {note.name for note in drift.changed} | drift.lost
         if self._skipped or not drift.exact:  # then earlier statements may have made them
             called = [call.func for call in calls(self._site.statement) if call not in self._skipped]
-            measured &= reached(self._evidence.cells, called).keys()
+            measured &= self._scene.program.reached(called).names
         found: dict[str, list[Touch]] = {
-            name: [] for name in sorted(measured - self.fresh & self._evidence.variables.keys())
+            name: [] for name in sorted(measured - self.fresh & self._scene.variables.keys())
         }
         for scope in self._scopes:
             for touch in carried(scope.code, self._skipped):
                 name = self._variable(touch, scope)
-                value = self._evidence.variables.get(name or "")
+                value = self._scene.variables.get(name or "")
                 if not name or not value or name in self.fresh or value.kind == "module":
                     continue
                 if self._may_have_run(touch.target, scope) and not any(word in value.type for word in _NO_RESULTS):
@@ -89,7 +88,7 @@ class FailedRun:
                 items -= {touch.name for touch in inside if touch.how == "bind"}
                 if any(touch.name in items and self._alters_in_place(touch, scope) for touch in inside):
                     names.update(self._variable(touch, scope) or "" for touch in touches(loop.iter))
-        values = self._evidence.variables
+        values = self._scene.variables
         return sorted(name for name in names - self.fresh if name in values and values[name].kind not in _NO_ITEMS)
 
     def appended_to_a_file(self) -> bool:
@@ -98,22 +97,22 @@ class FailedRun:
         )
 
     def may_have_run_backward(self) -> bool:
-        in_backward = any(frame.function == "backward" for frame in self._evidence.frames)
+        in_backward = any(frame.function == "backward" for frame in self._scene.frames)
         return in_backward or any(
             self._may_have_run(call, scope) for scope in self._scopes for call in calls(scope.code, "backward")
         )
 
     def trains_lasting_weights(self) -> bool:
         """Whether weights exist that the statement did not make itself, and so will not make afresh."""
-        lasting = self._evidence.uses - fresh_names(touches(self._site.statement))
-        values = [self._evidence.variables[name] for name in lasting if name in self._evidence.variables]
+        lasting = self._scene.uses - fresh_names(touches(self._site.statement))
+        values = [self._scene.variables[name] for name in lasting if name in self._scene.variables]
         return any(value.kind in ("model", "optimizer", "other") or value.requires_grad for value in values) or any(
-            holder.part("weights") and lasting.intersection(holder.roots) for holder in self._evidence.holders
+            holder.part("weights") and lasting.intersection(holder.variables) for holder in self._scene.holders
         )
 
     def consumed_iterators(self) -> list[str]:
-        lasting = self._evidence.uses - fresh_names(touches(self._site.statement))
-        values = self._evidence.variables
+        lasting = self._scene.uses - fresh_names(touches(self._site.statement))
+        values = self._scene.variables
         iterators = {name for name in lasting if name in values and values[name].kind == "iterator"}
         read = {
             self._variable(touch, scope)
@@ -133,12 +132,12 @@ class FailedRun:
         return sorted(iterators & read | files)
 
     def _callees(self, scope: _Scope) -> Iterator[_Scope]:
-        """The notebook's functions and methods that this scope may have called to their end."""
+        """The user's functions and methods that this scope may have called to their end."""
         for node in ast.walk(scope.code):
             if not isinstance(node, ast.Name) or node in self._skipped:
                 continue
             name = self._variable(Touch("read", node.id, node), scope)
-            value = self._evidence.variables.get(name or "")
+            value = self._scene.variables.get(name or "")
             if name and value and value.kind in ("function", "model", "other"):
                 parent = scope.parsed.parent(node)
                 used = parent if isinstance(parent, ast.Attribute) else node
@@ -153,9 +152,10 @@ class FailedRun:
             self._variable(Touch("read", one.id, one), caller) if isinstance(one, ast.Name) else None
             for one in arguments
         ]
-        found = last_binding(self._evidence.cells, name, self._site)
+        program = self._scene.program
+        found = program.definition(ast.Name(name)) if value.kind == "function" else None
         functions = [found.statement] if found and isinstance(found.statement, Function) else []
-        if not functions and (found := last_binding(self._evidence.cells, value.type.rpartition(".")[2], self._site)):
+        if not functions and (found := program.definition_of(type(program.lookup(name)))):
             methods = (used.attr,) if isinstance(used, ast.Attribute) else ("__call__", "forward") if is_called else ()
             body = found.statement.body if isinstance(found.statement, ast.ClassDef) else []
             functions, passed = (
@@ -175,17 +175,15 @@ class FailedRun:
     def _variable(self, touch: Touch, scope: _Scope) -> str | None:
         """The notebook's name for what was touched, which in a function may be an argument."""
         if not isinstance(scope.code, Function) or touch.name not in local_names(scope.code):
-            return touch.name
-        passed = self._evidence.variables.get(dict(scope.given).get(touch.name, ""))
+            return None if scope.parsed.cell.path else touch.name
+        passed = self._scene.variables.get(dict(scope.given).get(touch.name, ""))
         local = scope.frame.values.get(touch.name) if scope.frame else passed
         if not local or touch.how == "bind" or local.kind in _IMMUTABLE:
             return None
-        return next(
-            (name for name, value in self._evidence.variables.items() if value.identity == local.identity), None
-        )
+        return next((name for name, value in self._scene.variables.items() if value.identity == local.identity), None)
 
     def _may_have_run(self, node: ast.expr, scope: _Scope) -> bool:
-        if self._has_torch_optimizer and not self._evidence.optimizer_steps and _follows_a_step(node, scope.code):
+        if self._has_torch_optimizer and not self._scene.optimizer_steps and _follows_a_step(node, scope.code):
             return False
         failing = scope.frame.node if scope.frame else None
         failed = scope.frame.statement if scope.frame else None
@@ -201,7 +199,7 @@ class FailedRun:
 
     def _repeats_up_to(self, scope: _Scope) -> bool:
         """Whether this scope's frame, or one that called it, may have been all the way round a loop."""
-        for frame in self._evidence.user_frames:
+        for frame in self._scene.user_frames:
             if (parsed := frame.parsed) and (node := frame.node):
                 loops = (block for block in (node, *parsed.ancestors(node)) if isinstance(block, Loop | Comprehension))
                 if not all(_is_first_pass(loop, frame) for loop in loops):

@@ -1,0 +1,151 @@
+"""The user's call that was running, with the inputs and arguments that size it."""
+
+import ast
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from nbmem.diagnose.facts.expressions import evaluations, lineage, quote
+from nbmem.diagnose.facts.frames import Frame, Path
+from nbmem.diagnose.facts.known_calls import KnownCall, known_calls
+from nbmem.diagnose.facts.scene import Scene, once
+from nbmem.holders.passive import MISSING, attribute, is_plain_key, item
+from nbmem.libraries.rows import Sizing
+from nbmem.records import Value
+from nbmem.source.definitions import makers_of
+from nbmem.source.editing import keyword
+from nbmem.source.names import root_name
+
+_MOST = 3
+_DATA = ("tensor", "ndarray", "device-array", "sparse", "table", "column", "list", "tuple", "dict", "set", "other")
+
+
+class Input(NamedTuple):
+    name: str
+    origin: str  # the notebook's name for it, where a function knows it by another
+    shape: tuple[int, ...]
+    bytes: int
+
+
+class Options(NamedTuple):
+    """What a library's row says of the call."""
+
+    names: tuple[str, ...]
+    settings: tuple[str, ...]  # "n_estimators=400", for those whose values are known
+    reason: str
+    advice: str
+    are_the_reason: bool
+    gathers: bool
+
+
+class Call(NamedTuple):
+    text: str
+    outer: str  # the cell's own call, where the one that failed is inside a function
+    made_by: str  # the call that made the object whose method this is
+    inputs: tuple[Input, ...]  # the largest first
+    numbers: tuple[str, ...]  # "n=20000", for the variables that go into it
+    options: Options | None
+    beside: tuple[Input, ...]  # the largest other data that the cell uses
+
+
+@once
+def measure_call(scene: Scene) -> Call | None:
+    if not (frames := [frame for frame in scene.user_frames if frame.text.strip()]):
+        return None
+    frame, operands = frames[-1], dict(operands_of(scene))
+    inputs = [_input(scene, name, value) for name, value in operands.items() if value.kind in _DATA]
+    inputs = sorted((one for one in inputs if one.shape or one.bytes), key=lambda one: -one.bytes)[:_MOST]
+    named = {name for one in inputs for name in (one.name, one.origin)}
+    others = (row for row in scene.held if "variable" in row.origins and named.isdisjoint(row.variables))
+    return Call(
+        text=_text(frame),
+        outer=_text(frames[0]) if frames[0].statement is not frame.statement else "",
+        made_by=next(_constructors(scene, frame), ""),
+        inputs=tuple(inputs),
+        numbers=tuple(_numbers(scene, operands))[:_MOST],
+        options=next(filter(None, map(_options, known_calls(scene, Sizing))), None),
+        beside=tuple(
+            Input(row.names[0], "", (), row.bytes) for row in others if scene.uses.intersection(row.variables)
+        )[:_MOST],
+    )
+
+
+def operands_of(scene: Scene) -> Iterator[tuple[str, Value]]:
+    """The values that the failing expressions name, the innermost first, each object once."""
+    seen: set[int] = set()
+    for frame in reversed(scene.user_frames):
+        pending = [_expression(frame) or ast.Pass()]
+        for node in pending:
+            value = frame.value(node) if isinstance(node, Path) else None
+            if value is None or value.kind in ("function", "class"):
+                pending.extend(ast.iter_child_nodes(node))
+            elif value.identity not in seen and frame.values.get(root_name(node) or "", value).kind != "module":
+                seen.add(value.identity)
+                yield ast.unparse(node), value
+
+
+def _expression(frame: Frame) -> ast.AST | None:
+    """Of a block, only its head was running."""
+    return getattr(frame.node, "iter", None) or (
+        None if isinstance(getattr(frame.node, "body", 0), list) else frame.node
+    )
+
+
+def _text(frame: Frame) -> str:
+    node = _expression(frame)
+    return quote(ast.unparse(node) if isinstance(node, ast.expr) else frame.text)
+
+
+def _input(scene: Scene, name: str, value: Value) -> Input:
+    origin = next((own for own, other in scene.variables.items() if other.identity == value.identity), name)
+    held = sum(row.bytes for row in scene.holders if any(one.identity == value.identity for one in row.references))
+    shape = value.shape or ((value.length,) if value.length and value.length > 8 else ())
+    size = value.bytes if value.kind in ("tensor", "ndarray") else held or value.bytes
+    return Input(name, "" if origin == name else origin, shape, size or 0)
+
+
+def _numbers(scene: Scene, operands: dict[str, Value]) -> Iterator[str]:
+    """Also those that went into the assignments just before: `n`, for `shape = (n, n)`."""
+    values = dict(operands)
+    for step in (step for start in evaluations(scene)[:1] for step in lineage(scene, start, most=4)):
+        paths = (ast.unparse(node) for node in ast.walk(step.expression) if isinstance(node, Path))
+        values |= {text: step.shapes.values[text] for text in paths if text in step.shapes.values}
+    dimensions = scene.failure.shape or ()
+    for name, value in values.items():
+        if (
+            value.kind == "number"
+            and value.literal not in (0, 1, None)
+            and (name in operands or value.literal in dimensions)
+        ):
+            yield f"{name}={value.literal:g}" if isinstance(value.literal, float) else f"{name}={value.literal}"
+
+
+def _constructors(scene: Scene, frame: Frame) -> Iterator[str]:
+    for call in frame.calls[:1]:
+        owner = call.func.value if isinstance(call.func, ast.Attribute) else call.func
+        if frame.parsed and (value := frame.value(owner)) and value.kind in ("other", "figure", "model"):
+            made = (maker.call for maker in makers_of(scene.program, frame.parsed, owner))
+            yield from (quote(ast.unparse(one)) for one in made if one.args or one.keywords)
+
+
+def _options(call: KnownCall[Sizing]) -> Options | None:
+    row = call.row
+    values = {name: _argument(call, name) for name in (*row.arguments, *row.when)}
+    plain = {name: value for name, value in values.items() if is_plain_key(value)}
+    if any(plain.get(name, MISSING) != wanted for name, wanted in row.when.items()):
+        return None
+    settings = tuple(quote(f"{name}={plain[name]!r}") for name in row.arguments if name in plain)
+    return Options(row.arguments, settings, row.reason, row.advice, bool(row.when), row.gathers)
+
+
+def _argument(call: KnownCall[Sizing], name: str) -> Any:
+    """As the function has it, as its object or that object's `args` have kept it, or as the user wrote it."""
+    own = call.frame.locals if call.frame is not call.caller else {}
+    owner, given = own.get("self", MISSING), call.node and keyword(call.node, name)
+    places = (
+        own.get(name, MISSING),
+        item(own.get("kwargs"), name),
+        attribute(owner, name),
+        attribute(attribute(owner, "args"), name),
+        call.caller.evaluate(given.value) if given else MISSING,
+    )
+    return next((value for value in places if value is not MISSING), MISSING)

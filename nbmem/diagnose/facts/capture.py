@@ -1,0 +1,135 @@
+"""From an error to the scene of a memory failure: its frames, the holders, and the account."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+from nbmem.diagnose.errors.confirm import is_backed
+from nbmem.diagnose.errors.parse import Failure, Suspect, suspect
+from nbmem.diagnose.facts.frames import capture_frames
+from nbmem.diagnose.facts.program import Program
+from nbmem.diagnose.facts.scene import Scene
+from nbmem.guard import Stop
+from nbmem.probes import Probes
+from nbmem.profile.breakdown import split_device, take_account
+from nbmem.profile.holders import scan_shell
+from nbmem.profile.statement_state import StatementState
+from nbmem.records import Account, EarlierError, Holders, Profile
+from nbmem.shell import Shell
+from nbmem.source.names import Site
+from nbmem.source.notebook import Notebook
+
+
+@dataclass(frozen=True)
+class Circumstances:
+    """What the session knows of the run that failed."""
+
+    profile: Profile
+    state: StatementState
+    steps: Mapping[tuple[str, int], int]
+    stop: Stop | None
+    earlier_error: EarlierError | None
+    spill_folder: str | None
+    reserve: int
+
+
+def capture(error: BaseException, run: Circumstances, shell: Shell, notebook: Notebook, probes: Probes) -> Scene | None:
+    """None when the error is not about memory."""
+    if (found := _stopped(error, run.stop) if run.stop else suspect(error)) is None:
+        return None
+    profile = run.profile
+    frames = capture_frames(error, found.error, profile.cell, notebook, shell.namespace)
+    if found.failure.needs and not is_backed(found.failure, frames, take_account(probes, Holders()), profile):
+        return None
+    holders = scan_shell(shell, notebook.cells, error)
+    account = take_account(probes, holders)
+    failure = _placed(found.failure, account)
+    account, held = _with_stated_device(account, failure, holders), holders.at(failure.place)
+    program = Program(profile.cell, frames, notebook, shell.namespace)
+    drift = run.state.drift(program.top_frame.filename if program.top_frame else None)
+    grew = {note.name for note in drift.changed if note.is_length}
+    made = sum(
+        row.bytes
+        for row in held
+        if row.origins == ("frame",) or row.made_in == profile.cell.count or grew.intersection(row.variables)
+    )
+    rise, unnamed = (
+        _on_device(failure, account, profile) if failure.resource == "gpu" else _on_host(failure, account, run, made)
+    )
+    return Scene(
+        failure=failure,
+        account=account,
+        stop=run.stop,
+        reserve=run.reserve,
+        held_bytes=held.total(),
+        in_frames=held.in_frames(),
+        unnamed=max(0, unnamed),
+        rise=max(0, rise),
+        shell=shell,
+        program=program,
+        frames=frames,
+        holders=holders,
+        profile=profile,
+        at_start=run.state.values,
+        drift=drift,
+        optimizer_steps=_steps(program.site, run.steps, notebook),
+        earlier_error=run.earlier_error,
+        spill_folder=run.spill_folder,
+    )
+
+
+def _stopped(error: BaseException, stop: Stop) -> Suspect:
+    failure, cause = suspect(error) or Suspect(Failure("host"), error)
+    requested = failure.requested or stop.requested
+    in_worker = failure.in_worker or bool(stop.ended_workers)
+    return Suspect(
+        replace(failure, form="stopped", needs="", certain=True, requested=requested, in_worker=in_worker), cause
+    )
+
+
+def _placed(failure: Failure, account: Account) -> Failure:
+    """Many GPU errors do not name their device; take the fullest of those in use."""
+    in_use = [device for device in account.devices if device.reserved or device.pools]
+    if failure.resource != "gpu" or failure.stated or not in_use:
+        return failure
+    return replace(failure, place=min(in_use, key=lambda device: device.free or 0).name)
+
+
+def _with_stated_device(account: Account, failure: Failure, holders: Holders) -> Account:
+    """Where the driver cannot be asked, or does not know this process, the error's own figures stand in."""
+    stated, device = failure.stated, account.device(failure.place)
+    if stated is None:
+        return account
+    if device is not None and device.used != device.reserved:
+        stated = replace(device, cap=device.cap or stated.cap, own=device.own or stated.own)
+        if device.own is None and stated.own is not None:
+            pids = {process.pid for process in failure.stated.others} if failure.stated else set()
+            stated = replace(stated, others=tuple(process for process in device.others if process.pid in pids))
+    others = tuple(other for other in account.devices if other is not device)
+    return replace(account, devices=(split_device(stated, holders.at(stated.name)), *others))
+
+
+def _on_device(failure: Failure, account: Account, profile: Profile) -> tuple[int, int]:
+    """The rise, and what the error freed. torch's message has its figures from before any frame unwound."""
+    use = next((use for use in profile.devices if use.name == failure.place), None)
+    device = account.device(failure.place)
+    at_failure = (failure.stated.allocated if failure.stated else use and use.peak) or 0
+    now = device.allocated if device and device.allocated is not None else at_failure
+    return at_failure - use.start if use else 0, at_failure - now
+
+
+def _on_host(failure: Failure, account: Account, run: Circumstances, made: int) -> tuple[int, int]:
+    """The rise, and the share of it that is in none of the objects that the cell `made`."""
+    rise = run.profile.host.peak - run.profile.host.start
+    if not failure.requested or run.stop or failure.in_worker:
+        return rise, rise - made
+    # The request would not have failed, had the room that there is now been there.
+    return rise, max(rise - made, account.host.limit.free - run.reserve - failure.requested)
+
+
+def _steps(site: Site | None, steps: Mapping[tuple[str, int], int], notebook: Notebook) -> int:
+    def is_in_site(filename: str, line: int) -> bool:
+        if site is None or (origin := notebook.origin(filename, "<module>", line)) is None:
+            return True
+        return site.statement.lineno <= origin.line(line) <= (site.statement.end_lineno or 0)
+
+    return sum(count for place, count in steps.items() if is_in_site(*place))

@@ -1,0 +1,1 @@
+"""What has grown with each step of a loop, whoever owns it."""

@@ -1,0 +1,50 @@
+"""The running calls that a row of `nbmem.libraries` is about, told by their live objects."""
+
+import ast
+import inspect
+from collections.abc import Iterator
+from dataclasses import dataclass
+from types import CodeType, FunctionType
+from typing import Any, Generic, TypeVar
+
+from nbmem.diagnose.facts.frames import Frame
+from nbmem.diagnose.facts.scene import Scene
+from nbmem.holders.passive import is_a, namespace
+from nbmem.libraries import known
+from nbmem.libraries.rows import Row
+
+R = TypeVar("R", bound=Row)
+
+
+@dataclass(frozen=True)
+class KnownCall(Generic[R]):
+    row: R
+    frame: Frame  # its own or, for a function written in C, its caller's
+    caller: Frame
+    node: ast.Call | None  # where the user wrote it
+
+
+def known_calls(scene: Scene, kind: type[R]) -> Iterator[KnownCall[R]]:
+    """Outermost first."""
+    rows = [(row, target, _code_of(target)) for row, target in known(kind)]
+    for caller, frame in zip(scene.frames, (*scene.frames[1:], None), strict=True):
+        written = [(call, caller.evaluate(call.func)) for call in caller.calls]
+        for row, target, code in rows:
+            node = next((call for call, callee in written if callee is target), None)
+            if frame and _runs(frame, target, code):
+                yield KnownCall(row, frame, caller, node or (written[0][0] if len(written) == 1 else None))
+            elif node and not code:
+                yield KnownCall(row, caller, caller, node)
+
+
+def _code_of(target: Any) -> list[CodeType]:
+    members = namespace(target).values() if is_a(target, type) else [inspect.unwrap(target)]
+    return [member.__code__ for member in members if type(member) is FunctionType]
+
+
+def _runs(frame: Frame, target: Any, code: list[CodeType]) -> bool:
+    if frame.live is None:
+        return any((one.co_filename, one.co_name) == (frame.filename, frame.function) for one in code)
+    if is_a(target, type):
+        return is_a(frame.locals.get("self"), target)
+    return any(one is frame.live.f_code for one in code)

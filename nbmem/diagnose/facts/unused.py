@@ -1,0 +1,140 @@
+"""Memory that the rest of the failed cell has no use for: idle and replaced variables, stored outputs, old frames."""
+
+import ast
+from typing import Literal, NamedTuple
+
+from nbmem.diagnose.facts.scene import Scene
+from nbmem.records import Holder, Holders, Reference
+from nbmem.source.changes import fresh_names, only_sets_modes, touches
+from nbmem.source.names import bound_names, calls, walk_scope
+from nbmem.units import MIB
+
+Kind = Literal["idle", "replaced", "graph", "output"]
+
+_OUTPUT_NAMES = frozenset({"Out", "_oh", "_", "__", "___"})
+_MOST_GROUPS = 30
+
+
+class Unused(NamedTuple):
+    """Names that share memory, so that they can only move or go together."""
+
+    kind: Kind
+    names: tuple[str, ...]  # the plainest first
+    bytes: int
+    made_now: int = 0  # the share that the failed cell itself made
+    outputs: tuple[str, ...] = ()  # the stored outputs that hold it too
+    last_used_in: int | None = None  # an earlier cell's count
+    is_optimizer: bool = False  # only an optimizer holds these weights
+
+
+class PinnedFrames(NamedTuple):
+    error: str
+    cell: str
+    function: str
+    names: tuple[str, ...]
+    bytes: int
+
+
+def measure_unused(scene: Scene) -> tuple[Unused, ...]:
+    """Largest first."""
+    replaced = _replaced_names(scene)
+    groups = (_group(scene, Holders(tuple(rows)), replaced) for rows in _sharing(scene))
+    found = [group for group in groups if group and group.bytes >= MIB]
+    return tuple(sorted(found, key=lambda group: -group.bytes)[:_MOST_GROUPS])
+
+
+def measure_pinned_frames(scene: Scene) -> PinnedFrames | None:
+    if (earlier := scene.earlier_error) is None or not (rows := earlier.holders.at(scene.place)):
+        return None
+    largest = [row.references[0] for row in rows if 10 * row.bytes >= rows[0].bytes]
+    names = tuple(dict.fromkeys(reference.name for reference in largest))
+    return PinnedFrames(earlier.type, earlier.cell.label, largest[0].function, names, rows.total())
+
+
+def _group(scene: Scene, rows: Holders, replaced: set[str]) -> Unused | None:
+    references = dict.fromkeys(reference for row in rows for reference in row.references)
+    names = tuple(one.name for one in references if one.origin == "variable" and one.name in scene.variables)
+    outputs = tuple(one.name for one in references if one.origin == "output")
+    made_now = sum(row.bytes for row in rows if row.made_in == scene.cell.count)
+    if results := _results_with_graphs(scene, rows, replaced):
+        return results._replace(made_now=min(made_now, results.bytes))
+    if any(_is_used(reference, scene, replaced) for reference in references):
+        return None
+    if not names:
+        return Unused("output", outputs, rows.total())
+    last_use = max((row.last_used_in or 0 for row in rows), default=0)
+    return Unused(
+        "replaced" if replaced.intersection(names) else "idle",
+        tuple(sorted(names, key=lambda name: name not in replaced)),
+        rows.total(),
+        0 if replaced.intersection(names) else made_now,
+        outputs,
+        last_use if last_use not in (0, scene.cell.count) else None,
+        all(scene.variables[name].kind == "optimizer" for name in names) and rows.part("weights") > 0,
+    )
+
+
+def _results_with_graphs(scene: Scene, rows: Holders, replaced: set[str]) -> Unused | None:
+    """Idle tensors whose graphs hold far more than they do. The model behind them may well be in use."""
+
+    def is_idle_result(reference: Reference) -> bool:
+        value = scene.variables.get(reference.name) if reference.origin == "variable" else None
+        return value is not None and value.has_graph and not _is_used(reference, scene, replaced)
+
+    own = Holders(tuple(row for row in rows if all(map(is_idle_result, row.references))))
+    names = tuple(dict.fromkeys(name for row in own for name in row.variables))
+    graphs = own.part("activations") - sum(scene.variables[name].bytes or 0 for name in names)
+    return Unused("graph", names, graphs) if 2 * graphs > rows.total() else None
+
+
+def _is_used(reference: Reference, scene: Scene, replaced: set[str]) -> bool:
+    if reference.origin != "output":
+        return reference.origin != "variable" or (reference.name in scene.uses and reference.name not in replaced)
+    # A stored output has several names, and which of `_`, `__` and `___` is not known.
+    number = reference.name.removeprefix("Out[").removesuffix("]")
+    return not ({*_OUTPUT_NAMES, f"_{number}"} - scene.variables.keys()).isdisjoint(scene.uses)
+
+
+def _replaced_names(scene: Scene) -> set[str]:
+    """Those that the rest of the cell assigns before it reads them, and has not assigned yet."""
+    program, frame = scene.program, scene.program.top_frame
+    if not program.rest or frame is None or frame.statement is None:
+        return set()
+    first = program.rest[0]
+    is_plain = first is frame.statement or (only_sets_modes(first) and frame.statement in first.body)  # type: ignore[attr-defined]
+    earlier = (
+        node
+        for node in walk_scope(first)
+        if isinstance(node, ast.stmt) and node.end_lineno and node.end_lineno < frame.statement.lineno
+    )
+    begun = bound_names(*earlier) if is_plain and not hasattr(frame.statement, "body") else bound_names(first)
+    fresh = fresh_names(touch for statement in program.rest for touch in touches(statement)) - begun
+    if not (fresh := {name for row in scene.held if row.bytes >= MIB for name in row.variables} & fresh):
+        return set()
+    # A function may read the old value as a global.
+    called = program.reached((call.func for call in calls(first)), through_objects=True).names
+    return (
+        fresh
+        - called
+        - {
+            name
+            for statement in program.rest
+            if hasattr(statement, "body")
+            for name in bound_names(getattr(statement, "target", ast.Pass()))
+        }
+    )
+
+
+def _sharing(scene: Scene) -> list[list[Holder]]:
+    """Rows, joined wherever they have a reference in common. A shared dict of settings ties nothing together."""
+    group_of: dict[Reference, list[Holder]] = {}
+    for row in scene.held:
+        if row.bytes < MIB and row.part("objects") == row.bytes:
+            continue
+        joined = {id(group_of[one]): group_of[one] for one in row.references if one in group_of}
+        rows, *others = sorted(joined.values(), key=len, reverse=True) or [[]]
+        for member in (*(member for other in others for member in other), row):
+            rows.append(member)
+            group_of.update(dict.fromkeys(member.references, rows))
+    distinct = {id(rows): rows for rows in group_of.values()}
+    return [sorted(rows, key=lambda row: -row.bytes) for rows in distinct.values()]

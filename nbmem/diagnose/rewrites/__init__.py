@@ -1,1 +1,0 @@
-"""The edits that fixes make to cells."""

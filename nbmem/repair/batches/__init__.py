@@ -1,0 +1,1 @@
+"""The changes that make one step of a loop over batches fit."""

@@ -1,0 +1,72 @@
+"""Turns gradients off, in the narrowest place that is safe and in a cell."""
+
+import ast
+from collections.abc import Iterator
+from contextlib import suppress
+
+from nbmem.diagnose.facts.models.placements import Placement, awaits_backward, placements
+from nbmem.diagnose.facts.record import Facts
+from nbmem.diagnose.facts.scene import Scene
+from nbmem.records import Action, Advice, Fix
+from nbmem.repair.actions.training import Detach
+from nbmem.source.editing import Editor, UnsafeEdit, unused_name
+from nbmem.source.names import bound_names, last_name
+from nbmem.units import listed
+
+
+def remedies(scene: Scene, facts: Facts) -> Iterator[Fix | Advice]:
+    if not (facts.activations and (inference := facts.activations.inference)):
+        return
+    if (placement := writable_placement(scene)) is None:
+        yield Advice(f"{_title(placements(scene)[0])}.")
+        return
+    title, edit = _title(placement), gradients_off(scene, placement).edit()
+    if awaits_backward(scene, placement):
+        yield Advice(f"{title}, unless a later cell calls `backward()` on the result.", edit.source)
+    else:
+        yield Fix(title, "same-results", frees=inference.needless, edits=(edit,), actions=detach_earlier(placement))
+
+
+def writable_placement(scene: Scene) -> Placement | None:
+    for placement in sorted(placements(scene), key=lambda one: bool(one.scope.parsed.cell.path)):
+        with suppress(UnsafeEdit):
+            gradients_off(scene, placement).edit()
+            return placement
+    return None
+
+
+def gradients_off(scene: Scene, placement: Placement) -> Editor:
+    """With the change made, and open to more."""
+    scope, region, condition = placement.scope, placement.region, placement.condition
+    name, needed = scene.spell("torch.no_grad" if condition is None else "torch.set_grad_enabled")
+    mode, parsed = f"{name}({'' if condition is None else _as_bool(condition, placement)})", scope.parsed
+    editor = Editor(parsed).add_import(needed)
+    if scope.function and not region:
+        return editor.decorate(scope.function, mode)
+    for statements in filter(None, [placement.earlier, region]):
+        editor.wrap(statements, f"with {mode}:")
+    last = region[-1]
+    is_shown = last is parsed.tree.body[-1] and isinstance(last, ast.Expr) and last_name(last.value) != "print"
+    if is_shown and not parsed.cell.source[parsed.end(last) :].lstrip().startswith(";"):
+        # Inside a block, a cell's last expression would no longer be displayed.
+        shown = unused_name("result", scene.variables)
+        editor.splice(parsed.start(last), parsed.start(last), f"{shown} = ").insert_after(last, shown)
+    return editor
+
+
+def detach_earlier(placement: Placement) -> tuple[Action, ...]:
+    values = placement.scope.values
+    names = sorted(name for name in bound_names(*placement.earlier) if name in values and values[name].has_graph)
+    return (Detach(f"Detach {listed(names)}", tuple(names)),) if names else ()
+
+
+def _title(placement: Placement) -> str:
+    if placement.condition is not None:
+        return f"Track gradients in {placement.subject} only when `{placement.scope.parsed.text(placement.condition)}`"
+    part = "the failing part of " if placement.region and placement.scope.function else ""
+    return f"Run {part}{placement.subject} under `torch.no_grad()`"
+
+
+def _as_bool(test: ast.expr, placement: Placement) -> str:
+    value, text = placement.scope.value(test), placement.scope.parsed.text(test)
+    return text if value is None or value.type == "builtins.bool" else f"bool({text})"
