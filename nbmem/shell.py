@@ -156,12 +156,11 @@ class Shell:
         self.show_traceback(error)
         self.ipython.last_execution_result.error_in_exec = error
 
-    def before_memory_traceback(self, make_room: Callable[[], None]) -> Callable[[], None]:
-        """Call `make_room` before a MemoryError is shown, which itself takes memory. Returns the way to stop."""
+    def before_traceback(self, make_room: Callable[[], None]) -> Callable[[], None]:
+        """Call `make_room` before an error is shown, which itself takes memory. Returns the way to stop."""
 
         def showtraceback(show: Callable[..., None], *arguments: Any, **options: Any) -> None:
-            if isinstance(sys.exc_info()[1], MemoryError):
-                make_room()
+            make_room()  # a library may have wrapped the memory error in one of its own
             show(*arguments, **options)
 
         return self._wrap("showtraceback", showtraceback)

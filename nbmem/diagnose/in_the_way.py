@@ -5,7 +5,6 @@ from typing import TypeVar
 
 from nbmem.diagnose.facts.shortage import NOTABLE, Shortage
 from nbmem.diagnose.facts.unused import Unused
-from nbmem.units import format_bytes
 
 T = TypeVar("T")
 
@@ -55,11 +54,6 @@ def in_the_way(shortage: Shortage, groups: Sequence[Unused]) -> Unused | None:
         last_used_in=max(group.last_used_in or 0 for group in chosen) or None,
         is_optimizer=all(group.is_optimizer for group in chosen),
     )
-
-
-def gap(shortage: Shortage) -> str:
-    """The end of a sentence that compares with the shortfall, where that is known."""
-    return f", and the request was {format_bytes(shortage.shortfall)} short" if shortage.shortfall else ""
 
 
 def _built(shortage: Shortage, made_now: int) -> int:

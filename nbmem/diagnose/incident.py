@@ -5,6 +5,7 @@ from nbmem.diagnose.facts.frames import Frame
 from nbmem.diagnose.facts.scene import Scene
 from nbmem.diagnose.facts.shortage import NOTABLE
 from nbmem.guard import margin
+from nbmem.profile.breakdown import CACHE, UNOWNED
 from nbmem.records import Finding, Fix, Incident, Limit, Part
 from nbmem.source.parsing import LONGEST_CELL
 from nbmem.units import format_bytes, plural
@@ -65,25 +66,24 @@ def _room(scene: Scene, limit: Limit, *, after_request: bool) -> str:
         free = max(0, limit.free - scene.reserve) if limit.name.startswith("RLIMIT") else limit.free
         total += f" ({limit.name})"
     left = f"{'with ' * after_request}{format_bytes(free)} free of {total}"
+    if scene.stop:
+        return f"{left}, and the guard keeps the last {format_bytes(margin(limit))} free"
     if free < scene.requested or scene.failure.form == "absurd":
         return left
-    if scene.stop:
-        return f"{left}, of which nbmem keeps {format_bytes(margin(limit))} clear"
     # The error has freed temporaries since, or no single gap was large enough.
     return f"more than was left of {total}" if scene.requested else f"the limit is {total}"
 
 
 def _parts(scene: Scene) -> tuple[Part, ...]:
-    """As at the failure. What the error freed on its way up has since become cache, or free memory."""
-    device = scene.device
+    """As at the failure. What the error freed on its way up is now in torch's cache, in the heap, or free."""
+    device, host = scene.device, scene.profile.host
     parts = device.parts if device else scene.account.host.parts if scene.failure.resource == "host" else ()
-    sizes = {part.label: part.bytes for part in parts}
-    freed = min(scene.unnamed, sizes.get("cache", 0) if device else scene.account.host.limit.free - scene.reserve)
-    if not device:
-        freed = min(freed, scene.profile.host.peak - scene.profile.host.end)
-    if freed < NOTABLE or not parts:
+    sizes, home = {part.label: part.bytes for part in parts}, CACHE if device else UNOWNED
+    returned = 0 if device else min(scene.unnamed, max(0, host.peak - host.end), scene.account.host.limit.free)
+    kept = min(scene.unnamed - returned, sizes.get(home, 0), scene.rise)
+    if returned + kept < NOTABLE or not parts:
         return parts
-    sizes |= {"temporaries": freed} | ({"cache": sizes["cache"] - freed} if device else {})
+    sizes = {"temporaries": returned + kept} | sizes | {home: sizes.get(home, 0) - kept}
     return tuple(Part(label, size) for label, size in sizes.items() if size)
 
 

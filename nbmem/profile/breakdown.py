@@ -8,6 +8,8 @@ from nbmem.probes.limits import shared_memory
 from nbmem.records import Account, DeviceAccount, Holders, HostAccount, Part
 from nbmem.units import MIB
 
+CACHE, UNOWNED = "cache", "Python and libraries"
+
 _TRAINING_PARTS = ("weights", "gradients", "optimizer state", "activations")
 _DRIVER_SLACK = 64 * MIB  # a card with one process on it reads some 9 MiB more than that process
 
@@ -23,7 +25,7 @@ def split_device(device: DeviceAccount, holders: Holders) -> DeviceAccount:
     parts = _within(
         device.allocated or 0, [Part(label, holders.part(label)) for label in _TRAINING_PARTS], "other tensors"
     )
-    parts += [Part("cache", device.cache), *device.pools]
+    parts += [Part(CACHE, device.cache), *device.pools]
     if device.own is None:
         rest = "context and other processes"
     else:
@@ -43,9 +45,9 @@ def _host_account(probes: Probes, holders: Holders) -> HostAccount:
     parts = [Part(label, size) for label, size in held.most_common()]
     if limit.name.startswith("RLIMIT"):
         # These limits count address space, of the kernel alone.
-        parts = _within(limit.used, parts, "Python and libraries")
+        parts = _within(limit.used, parts, UNOWNED)
     else:
-        parts = _within(reading.resident - (reading.mapped or 0), parts, "Python and libraries")
+        parts = _within(reading.resident - (reading.mapped or 0), parts, UNOWNED)
         parts = _within(limit.used, [*parts, Part("workers", workers or 0)], "other processes")
     parts = [part for part in parts if part.bytes]
     return HostAccount(limit, reading.resident, reading.mapped, workers, shared_memory(), tuple(parts))

@@ -52,7 +52,7 @@ class Session:
         self._reserve = Reserve(self.probes.limits)
         self._queued: list[Callable[[], None]] = []
         self._reserve.refill()
-        self._unhook_traceback = shell.before_memory_traceback(self._reserve.release)
+        self._unhook_traceback = shell.before_traceback(self._reserve.release)
         for cell in shell.earlier_cells():
             self.notebook.add(cell)
 
@@ -118,7 +118,7 @@ class Session:
 
     def conclude(self, error: BaseException | None) -> Incident | None:
         """End the run. If memory ended it, the incident is returned, and queued for `announce`."""
-        if isinstance(error, MemoryError):
+        if error is not None:
             self._reserve.release()
         recording = self.recorder.finish(failed=error is not None)
         if error is None or recording is None:
@@ -132,7 +132,6 @@ class Session:
         return incident
 
     def _diagnose(self, error: BaseException, recording: Recording) -> Incident | None:
-        self._reserve.release()
         from nbmem.diagnose.facts.capture import Circumstances, capture
         from nbmem.session.explain import explain
 

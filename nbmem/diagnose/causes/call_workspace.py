@@ -55,7 +55,8 @@ def _beside(facts: Facts, call: Call) -> str:
 
 
 def _described(data: Input) -> str:
-    figures = [format_dimensions(data.shape), format_bytes(data.bytes) if data.bytes else ""]
+    shape = format_dimensions(data.shape) + " items" * (len(data.shape) == 1)
+    figures = [shape, format_bytes(data.bytes) if data.bytes else ""]
     return f"`{data.origin or data.name}` ({', '.join(filter(None, figures))})"
 
 

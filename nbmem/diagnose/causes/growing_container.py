@@ -12,7 +12,6 @@ write the results out, or join the pieces once.
 
 from nbmem.diagnose.facts.growth.measure import Gathering, Growth
 from nbmem.diagnose.facts.record import Facts
-from nbmem.diagnose.facts.shortage import NOTABLE
 from nbmem.records import Advice, Finding
 from nbmem.units import format_bytes, listed, plural
 
@@ -23,9 +22,8 @@ _NOUNS = {"array": "row", "text": "character", "bytes": "byte"}
 
 
 def judge(facts: Facts) -> Finding | None:
-    growth, is_building = facts.growth, facts.model and facts.model.stage == "building"
-    named = growth.grown if growth else 0
-    if facts.gathering and not is_building and facts.unnamed >= max(NOTABLE, 2 * named, 2 * facts.requested):
+    growth, named = facts.growth, facts.growth.grown if facts.growth else 0
+    if facts.gathering and facts.gathered:
         return _partial_result(facts, facts.gathering)
     if growth is None or growth.items == 1 or facts.requested > (_MOST_COPIES if growth.may_be_copied else 1) * named:
         return None  # one step is too large by itself
@@ -34,7 +32,7 @@ def judge(facts: Facts) -> Finding | None:
         "growing-container",
         _summary(facts, growth),
         culprits=(growth.name, *growth.others),
-        advice=(_advice(facts, growth),),
+        advice=() if growth.owner and facts.call and facts.call.options else (_advice(facts, growth),),
         bytes=named + facts.requested * is_copied,
     )
 

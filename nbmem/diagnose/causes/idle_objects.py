@@ -9,7 +9,7 @@ its number. It is the only one for objects that cannot move, such as a DataFrame
 """
 
 from nbmem.diagnose.facts.record import Facts
-from nbmem.diagnose.in_the_way import gap, in_the_way, is_enough
+from nbmem.diagnose.in_the_way import in_the_way, is_enough
 from nbmem.records import Finding
 from nbmem.units import format_bytes, listed
 
@@ -18,7 +18,7 @@ def judge(facts: Facts) -> Finding | None:
     if (idle := in_the_way(facts, facts.unused_of("idle"))) is None:
         return None
     holds, it = ("hold", "them") if idle.names[1:] else ("holds", "it")
-    summary = f"{listed(idle.names)} {holds} {format_bytes(idle.bytes)} that this cell does not use{gap(facts)}."
+    summary = f"{listed(idle.names)} {holds} {format_bytes(idle.bytes)} that this cell does not use."
     if idle.is_optimizer:
         summary += " An optimizer keeps a model's weights and gradients alive after the model has been deleted."
     elif idle.last_used_in:

@@ -51,7 +51,7 @@ def _weights_alone(facts: Facts, model: ModelSize, capacity: int) -> Finding | N
     weights, whole = model.weights, model.stage == "moving"
     if not whole:
         # Layers that no finished module held yet went as the error rose.
-        weights += facts.requested + facts.unnamed
+        weights = max(weights, facts.taken) + facts.requested
     if weights < capacity / 2 or (weights <= capacity and (whole or model.idle >= _IDLE_SHARE_THAT_MATTERS * weights)):
         return None
     name, size = model.names[0] if model.names else "the model", format_bytes(weights)

@@ -9,7 +9,7 @@ gone, so the effect is `discards-data`. A `;` at the end of a cell keeps its val
 """
 
 from nbmem.diagnose.facts.record import Facts
-from nbmem.diagnose.in_the_way import gap, in_the_way, is_enough
+from nbmem.diagnose.in_the_way import in_the_way, is_enough
 from nbmem.records import Finding
 from nbmem.units import format_bytes, listed
 
@@ -19,6 +19,6 @@ def judge(facts: Facts) -> Finding | None:
         return None
     summary = (
         f"{listed(kept.names)} still {'hold' if kept.names[1:] else 'holds'} {format_bytes(kept.bytes)} "
-        f"that no variable refers to{gap(facts)}. IPython keeps every value that a cell displays, even after `del`."
+        f"that no variable refers to. IPython keeps every value that a cell displays, even after `del`."
     )
     return Finding("output-cache", summary, kept.names, bytes=kept.bytes, unneeded=is_enough(facts, kept.bytes))

@@ -8,7 +8,7 @@ that error happens, and they were enough to cover this shortfall. An interrupted
 """
 
 from nbmem.diagnose.facts.record import Facts
-from nbmem.diagnose.in_the_way import could_help, gap, is_enough
+from nbmem.diagnose.in_the_way import could_help, is_enough
 from nbmem.records import Finding
 from nbmem.units import format_bytes, listed
 
@@ -18,7 +18,7 @@ def judge(facts: Facts) -> Finding | None:
         return None
     summary = (
         f"The traceback of the `{pinned.error}` in {pinned.cell} still held {listed(pinned.names)} of "
-        f"`{pinned.function}()`: {format_bytes(pinned.bytes)}{gap(facts)}. "
+        f"`{pinned.function}()`: {format_bytes(pinned.bytes)}. "
         "IPython keeps the last error's local variables for `%debug`."
     )
     return Finding(

@@ -10,7 +10,7 @@ state gets advice too: detaching it between chunks limits how far back the gradi
 """
 
 from nbmem.diagnose.facts.record import Facts
-from nbmem.diagnose.in_the_way import gap, in_the_way, is_enough
+from nbmem.diagnose.in_the_way import in_the_way, is_enough
 from nbmem.records import Finding
 from nbmem.units import format_bytes, listed, plural
 
@@ -20,7 +20,7 @@ def judge(facts: Facts) -> Finding | None:
     if idle and not (kept and kept.bytes >= idle.bytes):
         summary = (
             f"{listed(idle.names)} {'were' if idle.names[1:] else 'was'} computed with gradients on, and the graph "
-            f"still holds {format_bytes(idle.bytes)} of activations{gap(facts)}."
+            f"still holds {format_bytes(idle.bytes)} of activations."
         )
         unneeded = is_enough(facts, idle.bytes, idle.made_now)
         return Finding("retained-graph", summary, idle.names, bytes=idle.bytes, unneeded=unneeded)

@@ -18,7 +18,7 @@ MESSAGE_ENDS = 8000  # characters read from each end of a message
 _LARGEST_CONTEXT = 2 * GIB
 _SIZE = r"(\d[\d,]*\.?\d* ?(?:[KMGTPE]i?B|bytes|B\b))"
 _REQUEST = re.compile(
-    r"(?:(?:to|not) (?:allocate|pin|reserve|cudaMalloc)(?: request for| [a-z ]{1,20} of(?: size)?)?"
+    r"(?:(?:to|not) (?:allocate|pin|mmap|reserve|cudaMalloc)(?: request for| [a-z ]{1,20} of(?: size)?)?"
     rf"|memory allocating|Requested(?: memory)? *:|Invalid buffer size:|stream \w+ size) {_SIZE}"
     r"|(?:(?:alloc|buffer) of size|requested bytes of|Requested memory:) (\d+)"
 )

@@ -14,6 +14,7 @@ from nbmem.records import Value
 from nbmem.source.definitions import makers_of
 from nbmem.source.editing import keyword
 from nbmem.source.names import root_name
+from nbmem.units import MIB
 
 _MOST = 3
 _DATA = ("tensor", "ndarray", "device-array", "sparse", "table", "column", "list", "tuple", "dict", "set", "other")
@@ -53,7 +54,7 @@ def measure_call(scene: Scene) -> Call | None:
         return None
     frame, operands = frames[-1], dict(operands_of(scene))
     inputs = [_input(scene, name, value) for name, value in operands.items() if value.kind in _DATA]
-    inputs = sorted((one for one in inputs if one.shape or one.bytes), key=lambda one: -one.bytes)[:_MOST]
+    inputs = sorted((one for one in inputs if one.shape or one.bytes >= MIB), key=lambda one: -one.bytes)[:_MOST]
     named = {name for one in inputs for name in (one.name, one.origin)}
     others = (row for row in scene.held if "variable" in row.origins and named.isdisjoint(row.variables))
     return Call(
@@ -133,7 +134,7 @@ def _options(call: KnownCall[Sizing]) -> Options | None:
     plain = {name: value for name, value in values.items() if is_plain_key(value)}
     if any(plain.get(name, MISSING) != wanted for name, wanted in row.when.items()):
         return None
-    settings = tuple(quote(f"{name}={plain[name]!r}") for name in row.arguments if name in plain)
+    settings = tuple(quote(f"{name}={plain[name]!r}") for name in row.arguments if plain.get(name) is not None)
     return Options(row.arguments, settings, row.reason, row.advice, bool(row.when), row.gathers)
 
 

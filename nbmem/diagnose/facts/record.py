@@ -30,7 +30,7 @@ from nbmem.diagnose.facts.growth.measure import (
 from nbmem.diagnose.facts.models.activations import Activations, Attention, measure_activations, measure_attention
 from nbmem.diagnose.facts.models.size import ModelSize, measure_model
 from nbmem.diagnose.facts.scene import Scene
-from nbmem.diagnose.facts.shortage import Shortage
+from nbmem.diagnose.facts.shortage import NOTABLE, Shortage
 from nbmem.diagnose.facts.unused import Kind, PinnedFrames, Unused, measure_pinned_frames, measure_unused
 from nbmem.diagnose.facts.whole_inputs import WholeInput, measure_whole_input
 from nbmem.diagnose.facts.workers.load import Workers, measure_workers
@@ -77,10 +77,18 @@ class Facts(Shortage):
         return facts
 
     @property
+    def gathered(self) -> int:
+        """The partial result of a comprehension, where that is what the error freed as it rose."""
+        is_building = self.model is not None and self.model.stage == "building"
+        is_most = self.unnamed >= max(NOTABLE, 2 * self.requested, 2 * self.growth.grown if self.growth else 0)
+        return self.unnamed if self.gathering and is_most and not is_building else 0
+
+    @property
     def work(self) -> int:
-        """What the running call needed for itself: its request, and what it had taken beside any growth."""
-        piled = (self.growth.grown if self.growth else 0) + (self.kept_graphs.bytes if self.kept_graphs else 0)
-        return self.requested + max(0, self.taken - min(piled, self.in_frames))
+        """What the running call needed for itself: its request, and what it had taken beside the user's growth."""
+        piled = self.growth.grown if self.growth and not self.growth.owner else 0
+        piled += self.kept_graphs.bytes if self.kept_graphs else 0
+        return self.requested + self.taken - min(piled, self.in_frames) - self.gathered
 
     def unused_of(self, kind: Kind) -> list[Unused]:
         return [group for group in self.unused if group.kind == kind]

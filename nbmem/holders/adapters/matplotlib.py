@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 from nbmem.holders.contents import Adapter, Content, Link, Role, Span
 from nbmem.holders.objects import attributes
-from nbmem.holders.passive import attribute, is_a
+from nbmem.holders.passive import MISSING, attribute, is_a
 from nbmem.units import KIB
 
 _AXES_BYTES = 300 * KIB  # ticks, spines, labels and transforms: tracemalloc finds 270 KiB before a draw, 590 after
@@ -44,6 +44,8 @@ def _read_figure(figure: object) -> Iterator[Content]:
 
 
 def _read_renderer(renderer: object) -> Iterator[Content]:
+    if attribute(renderer, "_renderer") is MISSING:
+        return  # its pixels could not be allocated
     pixels = int(attribute(renderer, "width")) * int(attribute(renderer, "height"))
     yield Span("host", None, pixels * _BYTES_PER_PIXEL, "figures")
 

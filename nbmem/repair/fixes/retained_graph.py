@@ -23,7 +23,7 @@ def remedies(scene: Scene, facts: Facts) -> Iterator[Fix | Advice]:
         title = f"Detach {listed(idle.names)}"
         yield Fix(
             title,
-            "discards-data",
+            "changes-meaning",
             note="The values stay. The graph goes, so `backward()` can no longer be called on them.",
             frees=idle.bytes,
             actions=(Detach(title, idle.names),),

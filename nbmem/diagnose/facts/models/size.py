@@ -189,7 +189,7 @@ def _model_size(
 
 
 def _names(scene: Scene, stage: Stage, found: list[str]) -> tuple[str, ...]:
-    if stage in ("running", "stepping") or (found and found[0] in scene.variables):
+    if stage in ("running", "stepping") or (found and is_a(scene.namespace.get(found[0]), MODULE)):
         return tuple(found)
     assigning = (scope for scope in running_scopes(scene) if isinstance(scope.statement, ast.Assign))
     return (*[scope.parsed.text(scope.statement.targets[0]) for scope in assigning][:1], *found)  # type: ignore[attr-defined]
