@@ -3,7 +3,7 @@
 import re
 import sys
 from collections.abc import Awaitable, Callable, Coroutine, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from types import CodeType, FrameType
 from typing import Any, TypeVar
 
@@ -156,12 +156,12 @@ class Shell:
         self.show_traceback(error)
         self.ipython.last_execution_result.error_in_exec = error
 
-    def before_traceback(self, make_room: Callable[[], None]) -> Callable[[], None]:
-        """Call `make_room` before an error is shown, which itself takes memory. Returns the way to stop."""
+    def around_tracebacks(self, context: Callable[[], AbstractContextManager[None]]) -> Callable[[], None]:
+        """Have every error shown inside this context. Returns the way to stop."""
 
         def showtraceback(show: Callable[..., None], *arguments: Any, **options: Any) -> None:
-            make_room()  # a library may have wrapped the memory error in one of its own
-            show(*arguments, **options)
+            with context():
+                show(*arguments, **options)
 
         return self._wrap("showtraceback", showtraceback)
 

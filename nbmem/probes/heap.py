@@ -3,13 +3,15 @@
 import gc
 import mmap
 import sys
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
 from nbmem.probes import torch_devices
 from nbmem.probes.limits import LimitProbe
 from nbmem.units import MIB
 
-RESERVE = 32 * MIB
+RESERVE = 32 * MIB  # for the diagnosis
+TRACEBACK_RESERVE = 64 * MIB  # to show a traceback, IPython parses each file in it, and keeps the trees
 LARGEST_ON_HEAP = 32 * MIB  # glibc gives any larger array a mapping of its own
 
 
@@ -30,25 +32,36 @@ def trim_heap() -> None:
 
 
 class Reserve:
-    """Address space for the diagnosis to work in after allocations have begun to fail. Untouched, it takes no RAM."""
+    """Address space to work in after allocations have begun to fail. Untouched, it takes no RAM."""
 
-    def __init__(self, limits: LimitProbe) -> None:
-        self._limits = limits
+    def __init__(self, limits: LimitProbe, most: int) -> None:
+        self._limits, self._most = limits, most
         self._mapping: mmap.mmap | None = None
         self.size = 0  # as it was last set aside
 
     def refill(self) -> None:
         if self._mapping is None:
             # Under a tight limit the user's cell has the better claim to it.
-            size = min(RESERVE, self._limits.tightest().free // 32 // MIB * MIB)
-            with suppress(OSError, MemoryError, ValueError):
-                if sys.platform == "win32":
-                    self._mapping = mmap.mmap(-1, size)
-                else:
-                    self._mapping = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
-            self.size = len(self._mapping or b"")
+            self._map(min(self._most, self._limits.tightest().free // 32 // MIB * MIB))
 
     def release(self) -> None:
         if self._mapping is not None:
             self._mapping.close()
             self._mapping = None
+
+    @contextmanager
+    def lent(self) -> Iterator[None]:
+        size = len(self._mapping or b"")
+        self.release()
+        try:
+            yield
+        finally:
+            self._map(size)
+
+    def _map(self, size: int) -> None:
+        with suppress(OSError, MemoryError, ValueError):
+            if sys.platform == "win32":
+                self._mapping = mmap.mmap(-1, size)
+            else:
+                self._mapping = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
+        self.size = len(self._mapping or b"")

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from nbmem.errors import Refusal, contained, take_fault_reports
 from nbmem.guard import MemoryStop
 from nbmem.probes import Probes
-from nbmem.probes.heap import Reserve
+from nbmem.probes.heap import RESERVE, TRACEBACK_RESERVE, Reserve
 from nbmem.profile.statement_state import StatementState
 from nbmem.records import Cell, Incident, Record
 from nbmem.session.last_traceback import LastTraceback
@@ -49,10 +49,11 @@ class Session:
         self.incident: Incident | None = None
         self.facts: Record | None = None  # of that incident
         self.fixable: FixableIncident | None = None
-        self._reserve = Reserve(self.probes.limits)
+        self._reserve = Reserve(self.probes.limits, RESERVE)
+        self._traceback_reserve = Reserve(self.probes.limits, TRACEBACK_RESERVE)
         self._queued: list[Callable[[], None]] = []
-        self._reserve.refill()
-        self._unhook_traceback = shell.before_traceback(self._reserve.release)
+        self._refill_reserves()
+        self._unhook_traceback = shell.around_tracebacks(self._traceback_reserve.lent)
         for cell in shell.earlier_cells():
             self.notebook.add(cell)
 
@@ -74,11 +75,15 @@ class Session:
 
     def cell_started(self, cell: Cell, request: Request | None) -> None:
         self.frames.cell_started(cell)
-        self._reserve.refill()
+        self._refill_reserves()
         if self.fixable and _same_cell(cell, self.fixable.incident.cell):
             self.fixable.closed_because = f"{self.fixable.incident.cell.label} has run again since it failed"
         self.notebook.add(cell)
         self.recorder.start(cell, request)
+
+    def _refill_reserves(self) -> None:
+        self._reserve.refill()
+        self._traceback_reserve.refill()
 
     def cell_finished(self, error: BaseException | None) -> None:
         if error is None and (error := self.swallowed_stop()) is not None:
@@ -178,6 +183,7 @@ class Session:
             self._commands.offloader.close()
         self._unhook_traceback()
         self._reserve.release()
+        self._traceback_reserve.release()
         self.probes.close()
 
 
