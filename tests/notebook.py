@@ -1,5 +1,7 @@
 """A notebook's worth of cells, on a kernel that outlives the test."""
 
+from textwrap import dedent
+
 from tests.kernel import STEADY_HEAP
 
 _CLEAN = """\
@@ -32,8 +34,10 @@ _LAST_FIXED = "[cell.source for cell in __import__('nbmem')._extension.session.n
 
 class Notebook:
     def __init__(self, kernel, nbmem, steady_heap=True):
-        self.kernel, self._ids = kernel, []
-        self.value, self.record, self.limit = kernel.value, kernel.record, kernel.limit
+        self.kernel, self._ids, self._steady_heap = kernel, [], steady_heap
+        self.value, self.record = kernel.value, kernel.record
+        self._steps = []  # a method's name and its argument, up to the first failure
+        self.first_failure = None
         if not kernel.manager.is_alive():
             kernel.restart()
         kernel.limit(None)
@@ -44,6 +48,7 @@ class Notebook:
 
     def run(self, source):
         """Run a cell that may fail. Source that starts with a newline is dedented."""
+        self._note("run", source)
         return self.kernel.run(source, self._new_id())
 
     def ok(self, *cells):
@@ -52,15 +57,31 @@ class Notebook:
             assert reply.error is None, f"{reply.error}\n{reply.text}"
         return reply
 
+    def limit(self, headroom_mib):
+        self._note("limit", headroom_mib)
+        self.kernel.limit(headroom_mib)
+
     def guard(self, headroom_mib):
         """Have the guard stop a cell that takes about this much more memory."""
+        self._note("guard", headroom_mib)
         held = self.value("(lambda memory: memory.rss - memory.shared)(__import__('psutil').Process().memory_info())")
         limit = int((held + headroom_mib * 2**20) / 0.9)  # the guard keeps a tenth free
         assert self.kernel.run(f"%config NbMem.host_limit = {limit}", silent=True).error is None
 
     def fail(self, source):
         """Run a cell that must run out of memory, and return its incident as a dict."""
-        return self.kernel.fail(source, self._new_id())
+        self._note("fail", source)
+        incident = self.kernel.fail(source, self._new_id())
+        self.first_failure = self.first_failure or incident
+        return incident
+
+    def fail_again(self, rewrite):
+        """Start afresh, and go as far as the first failure with the cells that `rewrite` makes of these."""
+        cells = iter(rewrite([given for _, given in self._steps if isinstance(given, str)]))
+        again = Notebook(self.kernel, nbmem=True, steady_heap=self._steady_heap)
+        for method, given in self._steps:
+            getattr(again, method)(next(cells) if isinstance(given, str) else given)
+        return again.first_failure
 
     def finding(self, source):
         """The first finding for a cell that must run out of memory."""
@@ -77,6 +98,11 @@ class Notebook:
     def sources(self):
         """The cells that this test ran, as they read after its fixes: `plain.ok(*notebook.sources)` is Run All."""
         return self.value(_LAST_FIXED.format(ids=self._ids))
+
+    def _note(self, method, given):
+        if self.first_failure is None:
+            is_indented = isinstance(given, str) and given.startswith("\n")
+            self._steps.append((method, dedent(given).strip("\n") if is_indented else given))
 
     def _new_id(self):
         self._ids.append(f"cell-{len(self._ids)}")

@@ -66,6 +66,10 @@ class Run:
             self._workers_due = now + max(_WORKER_INTERVAL, (time.thread_time() - spent) / _WORKER_DUTY)
         self._add_sample(now - self._clock)
 
+    def host_peak(self) -> int:
+        self._peaks.update()
+        return self._peaks.host.peak
+
     def snapshot(self) -> Profile:
         profile = self._profile()
         return replace(profile, running=True, forecast=forecast(profile))

@@ -21,6 +21,7 @@ class Recording(NamedTuple):
     state: StatementState
     steps: dict[tuple[str, int], int]
     stop: Stop | None
+    host_peak: int  # before IPython showed the traceback, which takes memory too
 
 
 @dataclass
@@ -28,6 +29,7 @@ class _Active:
     run: Run
     state: StatementState
     request: Request | None
+    peak_at_error: int | None = None
 
 
 class Recorder:
@@ -68,6 +70,11 @@ class Recorder:
         if request is not None:
             run.trace_lines(self._shell.namespace, self._notebook)
 
+    def note_error(self) -> None:
+        if self._active is not None:
+            with contained("Reading the peak"):
+                self._active.peak_at_error = self._active.run.host_peak()
+
     def finish(self, *, failed: bool) -> Recording | None:
         active, stop = self._active, self.abandon()
         if active is None:
@@ -78,7 +85,7 @@ class Recorder:
             self._shell.namespace[active.request.output] = profile
         with contained("Showing the profile"):
             self._listener.run_finished(profile, active.request)
-        return Recording(profile, active.state, self._steps.steps(), stop)
+        return Recording(profile, active.state, self._steps.steps(), stop, active.peak_at_error or profile.host.peak)
 
     def abandon(self) -> Stop | None:
         """Stop watching, and keep no profile."""

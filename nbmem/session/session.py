@@ -3,7 +3,8 @@
 Healthy cells need nothing that scans, diagnoses or repairs, so that is imported at first use, and loading stays fast.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING
@@ -53,7 +54,7 @@ class Session:
         self._traceback_reserve = Reserve(self.probes.limits, TRACEBACK_RESERVE)
         self._queued: list[Callable[[], None]] = []
         self._refill_reserves()
-        self._unhook_traceback = shell.around_tracebacks(self._traceback_reserve.lent)
+        self._unhook_traceback = shell.around_tracebacks(self._showing_traceback)
         for cell in shell.earlier_cells():
             self.notebook.add(cell)
 
@@ -84,6 +85,12 @@ class Session:
     def _refill_reserves(self) -> None:
         self._reserve.refill()
         self._traceback_reserve.refill()
+
+    @contextmanager
+    def _showing_traceback(self) -> Iterator[None]:
+        with self._traceback_reserve.lent():
+            self.recorder.note_error()
+            yield
 
     def cell_finished(self, error: BaseException | None) -> None:
         if error is None and (error := self.swallowed_stop()) is not None:
@@ -140,9 +147,9 @@ class Session:
         from nbmem.diagnose.facts.capture import Circumstances, capture
         from nbmem.session.explain import explain
 
-        profile, state, steps, stop = recording
+        profile, state, steps, stop, peak = recording
         run = Circumstances(
-            profile, state, steps, stop, self.frames.earlier_error, self.spill_folder, self._reserve.size
+            profile, state, steps, stop, peak, self.frames.earlier_error, self.spill_folder, self._reserve.size
         )
         if (scene := capture(error, run, self.shell, self.notebook, self.probes)) is None:
             return None

@@ -1,9 +1,10 @@
-"""Kernels that the tests of causes share, since importing torch takes seconds."""
+"""Kernels that the tests of causes share, and a second run of every test's failure with its code in files."""
 
 import pytest
 
 from tests.kernel import OPTIMIZERS
 from tests.notebook import Notebook
+from tests.respelling import into_files
 from tests.sharing import shared_kernel
 
 _kernel_for_nbmem = shared_kernel("session", OPTIMIZERS)
@@ -20,3 +21,27 @@ def notebook(_kernel_for_nbmem):
 def plain(_kernel_without_nbmem):
     """An empty namespace in a kernel that has never loaded nbmem, for reference results and rewritten notebooks."""
     return Notebook(_kernel_without_nbmem, nbmem=False)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_pyfunc_call(pyfuncitem):
+    result = yield
+    if not pyfuncitem.get_closest_marker("cells_only"):
+        for given in pyfuncitem.funcargs.values():
+            if isinstance(given, Notebook) and given.first_failure:
+                _has_the_same_cause_in_files(given)
+                break
+    return result
+
+
+def _has_the_same_cause_in_files(notebook):
+    def rewrite(cells):
+        cells, files = into_files(cells)
+        for name, text in files.items():
+            (notebook.kernel.folder / name).write_text(text, encoding="utf-8")
+        notebook.value("__import__('importlib').invalidate_caches()")
+        print(*files.values(), *cells, sep="\n# %%\n")
+        return cells
+
+    in_cells, in_files = notebook.first_failure["findings"][0], notebook.fail_again(rewrite)["findings"][0]
+    assert in_files["cause"] == in_cells["cause"], f"in files: {in_files['summary']}"

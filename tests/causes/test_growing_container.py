@@ -49,6 +49,34 @@ SHAPES = {
         "table",
         "Each step copies all of it",
     ),
+    "views": (
+        f"heads = []\nfor step in range(100):\n    heads.append({PIECE}[:10])",
+        "heads",
+        "keeps its whole array alive",
+    ),
+    "lru_cache": (
+        f"""
+        import functools
+        @functools.cache
+        def tile(number):
+            return {PIECE}
+        for number in range(100):
+            tile(number)
+        """,
+        "tile",
+        "grows with each step",
+    ),
+    "native memory": (
+        """
+        import sqlite3
+        store = sqlite3.connect(":memory:")
+        store.execute("create table pages (text)")
+        for step in range(1000):
+            store.execute("insert into pages values (zeroblob(2000000))")
+        """,
+        "store",
+        "all 1,000 steps would come to about",
+    ),
     "comprehension": (f"images = [{PIECE} for _ in range(100)]", "images", "keeps every item"),
 }
 
@@ -81,8 +109,7 @@ def test_names_what_grows_and_its_rate(apart, shape):
     ids=["loop", "no name"],
 )
 def test_explains_a_stop_by_the_guard(apart, cell):
-    used = apart.value("__import__('psutil').Process().memory_info().rss")
-    apart.ok(f"%config NbMem.host_limit = {used + 150 * 2**20}")
+    apart.guard(ROOM)
     incident = apart.fail(cell)
     finding = incident["findings"][0]
     assert (incident["kind"], finding["cause"], finding["culprits"][0]) == ("stopped", "growing-container", "rows")
@@ -113,6 +140,16 @@ def test_a_list_that_a_hook_fills(notebook, hook):
     notebook.limit(ROOM)
     finding = notebook.finding("for _ in range(100):\n    layer(torch.ones(2_000_000))")
     assert (finding["cause"], finding["culprits"][0]) == ("growing-container", "kept")
+
+
+@pytest.mark.parametrize("item", ["{'id': number, 'name': str(number)}", "[number]", "str(number) * 3"])
+def test_small_objects_that_take_the_last_byte(start_kernel, item):
+    kernel = start_kernel()
+    kernel.ok("%load_ext nbmem")
+    kernel.limit(ROOM)
+    finding = kernel.fail(f"rows = []\nfor number in range(10**8):\n    rows.append({item})")["findings"][0]
+    assert (finding["cause"], finding["culprits"][0]) == ("growing-container", "rows")
+    kernel.ok("del rows")
 
 
 # Stands in for a card that holds four results: the scan reports the CPU's tensors as being on it.

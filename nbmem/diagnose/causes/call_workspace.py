@@ -40,7 +40,9 @@ def _demand(facts: Facts, call: Call) -> str:
     if taken < max(NOTABLE, facts.requested // 10):
         return f"{subject} asks for {request if facts.requested else 'more memory than is free'}."
     then = f"when it asked for another {request}" if facts.requested else "when memory ran out"
-    return f"{subject} had taken about {format_bytes(taken)} for its own work {then}."
+    if call.outer:
+        then = f"when `{call.text}` " + (f"asked for another {request}" if facts.requested else "ran out of memory")
+    return f"`{call.outer or call.text}` had taken about {format_bytes(taken)} for its own work {then}."
 
 
 def _sized_by(call: Call) -> str:

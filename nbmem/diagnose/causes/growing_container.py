@@ -2,15 +2,16 @@
 
 **Evidence.** It holds a large share of the memory, not counting what it shares with other data, and the running loop
 adds to it: in the cell, in one of your files, in a hook, or inside a library. A comprehension's partial result has no
-name and is freed as the error rises, so it is measured by what came back. The finding gives the rate and, where the
-loop's length is known, the size at its end.
+name and is freed as the error rises, so it is measured by what came back. An object that keeps its data in native
+memory, such as a search index, is blamed when the loop fails in one of its methods. The finding gives the rate and,
+where the loop's length is known, the size at its end.
 
 **Fix.** Results that pile up on a GPU are moved to the CPU as they are added, if the host has room for them and the
 rest of the cell does not mix them with tensors on the GPU. On the host there is only advice: keep less of each step,
 write the results out, or join the pieces once.
 """
 
-from nbmem.diagnose.facts.growth.measure import Gathering, Growth
+from nbmem.diagnose.facts.growth.measure import Gathering, Growth, NativeGrowth
 from nbmem.diagnose.facts.record import Facts
 from nbmem.records import Advice, Finding
 from nbmem.units import format_bytes, listed, plural
@@ -25,6 +26,8 @@ def judge(facts: Facts) -> Finding | None:
     growth, named = facts.growth, facts.growth.grown if facts.growth else 0
     if facts.gathering and facts.gathered:
         return _partial_result(facts, facts.gathering)
+    if facts.native_growth and facts.gathered:
+        return _native(facts, facts.native_growth)
     if growth is None or growth.items == 1 or facts.requested > (_MOST_COPIES if growth.may_be_copied else 1) * named:
         return None  # one step is too large by itself
     is_copied = growth.may_be_copied and named / 2 < facts.requested
@@ -51,16 +54,19 @@ def _summary(facts: Facts, growth: Growth) -> str:
         summary += f", about {format_bytes(size // steps)} a step"
     if growth.finished:
         return f"{summary}. The failing line needs {format_bytes(facts.requested or size)} more beside it."
-    if steps and growth.planned and growth.planned > steps:
-        summary += (
-            f"; all {plural(growth.planned, 'step')} would come to about {format_bytes(size * growth.planned // steps)}"
-        )
+    summary += _forecast(size, steps, growth.planned)
     if growth.view_bytes:
         return f"{summary}. Each is a view of {format_bytes(growth.view_bytes)} that keeps its whole array alive."
     if growth.is_rebuilt:
         return f"{summary}. Each step copies all of it, so it needs twice that."
     others = growth.others
     return f"{summary}." + (f" {listed(others)} {'grow' if others[1:] else 'grows'} too." if others else "")
+
+
+def _forecast(size: int, steps: int | None, planned: int | None) -> str:
+    if not (steps and planned and planned > steps):
+        return ""
+    return f"; all {plural(planned, 'step')} would come to about {format_bytes(size * planned // steps)}"
 
 
 def _advice(facts: Facts, growth: Growth) -> Advice:
@@ -89,4 +95,17 @@ def _partial_result(facts: Facts, gathering: Gathering) -> Finding:
         culprits=(*gathering.targets, gathering.text),
         advice=(Advice(on_gpu + _KEEP_LESS + _GENERATOR),),
         bytes=facts.unnamed,
+    )
+
+
+def _native(facts: Facts, growth: NativeGrowth) -> Finding:
+    size = facts.unnamed
+    return Finding(
+        "growing-container",
+        f"The loop has taken about {format_bytes(size)} of native memory in {plural(growth.steps, 'step')}"
+        f"{_forecast(size, growth.steps, growth.planned)}. It failed in `{growth.call}`, so `{growth.name}` is what "
+        "most likely keeps it.",
+        culprits=(growth.name,),
+        advice=(Advice(f"Put less into `{growth.name}`, or look for a form of it that is compressed or on disk."),),
+        bytes=size,
     )

@@ -91,4 +91,7 @@ PATTERNS = (
     Pattern(r"Error: (decoder error -9|encoding error 1)$|broken data stream", "host", "pillow", needs="full-host"),
     Pattern(r"^builtins\.MemoryError: $", "host", needs="not-compiling"),
     Pattern(r"^builtins\.MemoryError|Caught MemoryError in|\nMemoryError\b", "host"),
+    # How a library that is not listed above is likely to put it.
+    Pattern(r"(?i)(not|n't|unable to|failed to) (m|re)?alloc|alloc\w* (has )?fail", "host", needs="full-host"),
+    Pattern(r"(?i)(out of|not enough|insufficient) memory|memory exhausted", "host", needs="full-host"),
 )

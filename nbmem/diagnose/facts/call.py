@@ -77,7 +77,9 @@ def operands_of(scene: Scene) -> Iterator[tuple[str, Value]]:
         pending = [_expression(frame) or ast.Pass()]
         for node in pending:
             value = frame.value(node) if isinstance(node, Path) else None
-            if value is None or value.kind in ("function", "class"):
+            if isinstance(node, ast.Call) and isinstance(node.func, ast.Name):
+                pending += [*node.args, *node.keywords]  # what is called is no input, whatever its type
+            elif value is None or value.kind in ("function", "class"):
                 pending.extend(ast.iter_child_nodes(node))
             elif value.identity not in seen and frame.values.get(root_name(node) or "", value).kind != "module":
                 seen.add(value.identity)

@@ -27,6 +27,7 @@ class Circumstances:
     state: StatementState
     steps: Mapping[tuple[str, int], int]
     stop: Stop | None
+    host_peak: int
     earlier_error: EarlierError | None
     spill_folder: str | None
     reserve: int
@@ -119,7 +120,7 @@ def _on_device(failure: Failure, account: Account, profile: Profile) -> tuple[in
 
 def _on_host(failure: Failure, account: Account, run: Circumstances, made: int) -> tuple[int, int]:
     """The rise, and the share of it that is in none of the objects that the cell `made`."""
-    rise = run.profile.host.peak - run.profile.host.start
+    rise = run.host_peak - run.profile.host.start
     if not failure.requested or run.stop or failure.in_worker:
         return rise, rise - made
     # The request would not have failed, had the room that there is now been there.

@@ -23,9 +23,11 @@ from nbmem.diagnose.facts.growth.measure import (
     Gathering,
     Growth,
     KeptGraphs,
+    NativeGrowth,
     measure_gathering,
     measure_growth,
     measure_kept_graphs,
+    measure_native_growth,
 )
 from nbmem.diagnose.facts.models.activations import Activations, Attention, measure_activations, measure_attention
 from nbmem.diagnose.facts.models.size import ModelSize, measure_model
@@ -51,6 +53,7 @@ class Facts(Shortage):
     figures: Figures | None = None
     growth: Growth | None = None
     gathering: Gathering | None = None
+    native_growth: NativeGrowth | None = None
     kept_graphs: KeptGraphs | None = None
     mismatch: Mismatch | None = None
     explosion: Explosion | None = None
@@ -78,10 +81,10 @@ class Facts(Shortage):
 
     @property
     def gathered(self) -> int:
-        """The partial result of a comprehension, where that is what the error freed as it rose."""
+        """What a loop had piled up where no object shows it: in a partial result, or in native memory."""
         is_building = self.model is not None and self.model.stage == "building"
         is_most = self.unnamed >= max(NOTABLE, 2 * self.requested, 2 * self.growth.grown if self.growth else 0)
-        return self.unnamed if self.gathering and is_most and not is_building else 0
+        return self.unnamed if (self.gathering or self.native_growth) and is_most and not is_building else 0
 
     @property
     def work(self) -> int:
@@ -112,6 +115,7 @@ _MEASURES: dict[str, Callable[[Scene], Any]] = {
     "figures": measure_figures,
     "growth": measure_growth,
     "gathering": measure_gathering,
+    "native_growth": measure_native_growth,
     "kept_graphs": measure_kept_graphs,
     "mismatch": measure_mismatch,
     "explosion": measure_explosion,

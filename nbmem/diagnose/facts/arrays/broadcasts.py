@@ -109,6 +109,8 @@ def _operands(
     if first and second:
         return Operand(left, first), Operand(right, second)
     known = first or second
+    if ast.unparse(right if first else left) in step.shapes.values:
+        return None  # it is still there, and has no shape
     if known is None or not known.shape or not _is_unseen_operand_small(scene, step, node, right if first else left):
         return None
     flat = squeezed(known.shape)

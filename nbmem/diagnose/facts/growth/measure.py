@@ -12,10 +12,11 @@ from nbmem.diagnose.facts.scopes import RunningScope, running_scopes
 from nbmem.diagnose.facts.shortage import NOTABLE
 from nbmem.holders.catalog import describe
 from nbmem.holders.evaluation import whole_number
-from nbmem.source.names import calls, last_name
+from nbmem.source.names import calls, last_name, root_name
 
 LEAST_GRAPHS = NOTABLE // 4
 
+_FEWEST_STEPS = 3
 _FAR_MORE = 20  # times
 _GATHERING = ("list", "tuple", "set", "dict", "sorted", "join")
 
@@ -42,6 +43,15 @@ class Gathering(NamedTuple):
     text: str
     targets: tuple[str, ...]
     is_variable: bool
+
+
+class NativeGrowth(NamedTuple):
+    """An object that a loop feeds, while memory that no Python object shows is taken and kept."""
+
+    name: str
+    call: str
+    steps: int
+    planned: int | None
 
 
 class KeptGraphs(NamedTuple):
@@ -80,19 +90,27 @@ def measure_growth(scene: Scene) -> Growth | None:
 
 def progress(scene: Scene, one: Accumulator) -> tuple[int | None, int | None]:
     """How many steps have added to it, and how many there are in all, where one plain loop tells."""
-    loops = [loop for scope in running_scopes(scene) for loop in scope.loops]
-    if not (one.scope and len(loops) == 1 and isinstance(loop := loops[0], ast.For)):
+    if not (one.scope and (loop := _only_loop(scene))):
         return None, None
     if one.additions[0].statement not in loop.body or scene.at_start.get(f"len({one.name})"):
         return None, None
+    done, planned = _position(one.scope, loop)
+    is_one_each = [addition.how for addition in one.additions] == ["items"] and one.value.kind == "list"
+    return one.value.length if is_one_each else done, planned
+
+
+def _only_loop(scene: Scene) -> ast.For | None:
+    loops = [loop for scope in running_scopes(scene) for loop in scope.loops]
+    return loops[0] if len(loops) == 1 and isinstance(loops[0], ast.For) else None
+
+
+def _position(scope: RunningScope, loop: ast.For) -> tuple[int | None, int | None]:
     source, counter = loop.iter, loop.target
     while isinstance(source, ast.Call) and last_name(source) in ("enumerate", "tqdm") and source.args:
         counter = counter.elts[0] if isinstance(counter, ast.Tuple) and last_name(source) == "enumerate" else counter
         source = source.args[0]
-    steps, position = one.scope.frame.evaluate(source), whole_number(one.scope.frame.evaluate(counter))
+    steps, position = scope.frame.evaluate(source), whole_number(scope.frame.evaluate(counter))
     planned = len(steps) if type(steps) is range else describe(steps).rows
-    if [addition.how for addition in one.additions] == ["items"] and one.value.kind == "list":
-        return one.value.length, planned
     if position is None or counter is not loop.target:
         return position, planned
     return steps.index(position) if type(steps) is range and position in steps else None, planned
@@ -104,6 +122,20 @@ def _grown(scene: Scene, one: Accumulator) -> int:
     if one.is_filled:
         return 0
     return size if made_here or not length or before > length else int(size * (length - before) / length)
+
+
+def measure_native_growth(scene: Scene) -> NativeGrowth | None:
+    scopes, host = running_scopes(scene), scene.profile.host
+    if (loop := _only_loop(scene)) is None or scene.place != "host" or 2 * (host.end - host.start) < scene.unnamed:
+        return None
+    scope, looping = scopes[-1], next(scope for scope in scopes if scope.loops)
+    match scope.statement:
+        # A call whose result is dropped is made for what it does to its object.
+        case ast.Expr(ast.Call(ast.Attribute(owner)) as call) if root_name(owner) not in scope.step_names:
+            value, (steps, planned) = scope.value(owner), _position(looping, loop)
+            if value and value.kind == "other" and steps and steps >= _FEWEST_STEPS:
+                return NativeGrowth(scope.parsed.text(owner), quote(scope.parsed.text(call)), steps, planned)
+    return None
 
 
 def measure_gathering(scene: Scene) -> Gathering | None:
