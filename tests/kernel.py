@@ -147,6 +147,7 @@ class Kernel:
     def fail(self, code, cell_id=None):
         """Run a cell that must run out of memory, and return its incident as a dict."""
         reply = self.run(code, cell_id)
+        print(reply.text)  # pytest shows it if the test fails
         assert reply.error, "the cell did not fail"
         assert "carrying on without it" not in reply.text, reply.text
         incident = self.record("last_incident")

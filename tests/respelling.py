@@ -36,7 +36,7 @@ def into_files(cells):
             kept.append(statement)
         text = [*header, *map(ast.unparse, moved)]
         header += [f"from {module} import {statement.name}" for statement in moved]
-        if number == len(cells) and kept and left.isdisjoint(name for one in kept for name in _bound(one) - known):
+        if number == len(cells) and kept and left.isdisjoint(name for one in kept for name in _bound(one)):
             function, cell = _as_function(module, kept, known, set(bound) & _bound_in(cells[:-1]))
             files[f"{module}.py"] = "\n".join([*text, function])
         elif moved:
@@ -52,9 +52,10 @@ def _as_function(module, statements, known, variables):
         read_first |= _read(statement) - assigned
         assigned |= _bound(statement) if isinstance(statement, ast.Assign) else set()
     inputs, outputs = ", ".join(sorted(read_first & variables - known)), ", ".join(sorted(assigned))
-    function = ast.parse(f"def work({inputs}):\n    return {outputs}").body[0]
+    function = ast.parse(f"def whole_cell({inputs}):\n    return {outputs}").body[0]
     function.body[:0] = body
-    return ast.unparse(function), f"from {module} import work\n{outputs + ' = ' if outputs else ''}work({inputs})"
+    call = f"{outputs + ' = ' if outputs else ''}whole_cell({inputs})"
+    return ast.unparse(function), f"from {module} import whole_cell\n{call}"
 
 
 def respelt(cells, random):
@@ -92,7 +93,8 @@ def _table(statement):
 
 
 def _bound(statement):
-    return {symbol.get_name() for symbol in _table(statement).get_symbols() if symbol.is_local()}
+    symbols = _table(statement).get_symbols()
+    return {symbol.get_name() for symbol in symbols if symbol.is_assigned() or symbol.is_imported()}
 
 
 def _bound_in(cells):
@@ -116,4 +118,4 @@ def _has_function(statement):
 
 
 def _is_constant(statement):
-    return isinstance(statement, ast.Assign) and isinstance(statement.value, ast.Constant)
+    return isinstance(statement, ast.Assign) and isinstance(statement.value, ast.Constant) and _bound(statement)

@@ -57,5 +57,5 @@ def in_the_way(shortage: Shortage, groups: Sequence[Unused]) -> Unused | None:
 
 
 def _built(shortage: Shortage, made_now: int) -> int:
-    """What the cell had taken for its own work when it failed."""
-    return max(shortage.taken, shortage.rise - made_now)
+    """What the cell and its workers had taken for their own work when it failed."""
+    return max(shortage.taken, shortage.rise - made_now) + (shortage.stop.workers if shortage.stop else 0)

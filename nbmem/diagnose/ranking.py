@@ -11,7 +11,7 @@ from nbmem.records import Advice, Finding, Strength
 # The causes that explain the same bytes, those of the running call's own work. The most specific comes first.
 _SPECIFIC = (
     "whole-file-load", "loader-workers", "model-too-large", "padding-outlier", "string-array", "densified",
-    "missing-no-grad", "attention", "batch-too-large", "pairwise-matrix", "unbatched-input", "needless-copy",
+    "missing-no-grad", "attention", "batch-too-large", "pairwise-matrix", "needless-copy", "unbatched-input",
     "wide-floats",
 )  # fmt: skip
 _GENERAL = ("activations", "growing-container", "call-workspace")
@@ -58,7 +58,7 @@ def _of_work(facts: Facts, found: list[Finding]) -> list[Finding]:
 
     by_cause = {one.cause: one for one in found if one.cause == "call-workspace" or explains(_size(one))}
     if facts.call and facts.call.options and facts.call.options.are_the_reason:
-        chosen = ["call-workspace"]
+        chosen = ["densified" if "densified" in by_cause else "call-workspace"]  # both are about that very option
     else:
         chosen = [one for one in _SPECIFIC if one in by_cause] or [one for one in _GENERAL if one in by_cause][:1]
     return [*(_with_row(facts, by_cause[cause]) for cause in chosen[:1]), *(by_cause[cause] for cause in chosen[1:])]

@@ -1,16 +1,22 @@
 """Every holder that the shell keeps alive, with the cells that made it and last used it."""
 
+import sys
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import islice
+from types import FunctionType, ModuleType
 
 from nbmem import tracebacks
+from nbmem.holders.callees import is_users_module
 from nbmem.holders.graph import Root
+from nbmem.holders.passive import instance_dict, is_a
 from nbmem.holders.scanning import scan
 from nbmem.records import Cell, Holder, Holders, Origin
 from nbmem.shell import Shell
 from nbmem.source.names import last_binding, mentions
 
 _ROWS_DATED = 60
+_MOST_MODULE_GLOBALS = 500
 
 
 def shell_roots(shell: Shell) -> list[Root]:
@@ -18,6 +24,18 @@ def shell_roots(shell: Shell) -> list[Root]:
         *(Root(name, value, "variable") for name, value in shell.variables().items()),
         *(Root(name, value, "output") for name, value in shell.outputs().items()),
     ]
+
+
+def module_roots() -> list[Root]:
+    """The data that the user's own files keep in their globals."""
+    own = ((name, module) for name, module in list(sys.modules.items()) if name != "__main__" and is_users_module(name))
+    roots = (
+        Root(f"{module_name}.{name}", value, "library")
+        for module_name, module in own
+        for name, value in list(instance_dict(module).items())
+        if type(name) is str and not name.startswith("__") and not is_a(value, type, ModuleType, FunctionType)
+    )
+    return list(islice(roots, _MOST_MODULE_GLOBALS))
 
 
 def frame_roots(error: BaseException, origin: Origin) -> list[Root]:
@@ -29,7 +47,7 @@ def scan_shell(shell: Shell, cells: Sequence[Cell], failure: BaseException | Non
     roots = shell_roots(shell)
     if (error := failure or shell.last_error()) is not None:
         roots += frame_roots(error, "frame" if failure else "traceback")
-    found = scan(roots)
+    found = scan([*roots, *module_roots()])
     cells = [cell for cell in cells if not cell.source.lstrip().startswith("%nbmem")]
     dated = tuple(_dated(row, cells) for row in found.rows[:_ROWS_DATED])
     return replace(found, rows=dated + found.rows[_ROWS_DATED:])

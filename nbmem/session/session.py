@@ -130,17 +130,20 @@ class Session:
 
     def conclude(self, error: BaseException | None) -> Incident | None:
         """End the run. If memory ended it, the incident is returned, and queued for `announce`."""
-        if error is not None:
-            self._reserve.release()
-        recording = self.recorder.finish(failed=error is not None)
-        if error is None or recording is None:
+        if error is None:
+            self.recorder.finish(failed=False)
             return None
         incident = None
-        with contained("Diagnosing the error"):
-            if recording.stop or may_be_memory(error):
-                incident = self._diagnose(error, recording)
-            if incident is None:
-                self.frames.note_other_error(error, self.commands.measure_frames(error, recording.profile.cell))
+        with self._reserve.lent():
+            if (recording := self.recorder.finish(failed=True)) is None:
+                return None
+            with contained("Diagnosing the error"):
+                if recording.stop or may_be_memory(error):
+                    incident = self._diagnose(error, recording)
+                if incident is None:
+                    self.frames.note_other_error(error, self.commands.measure_frames(error, recording.profile.cell))
+        if incident is not None:
+            self._reserve.release()  # the card and the reply need room too
         return incident
 
     def _diagnose(self, error: BaseException, recording: Recording) -> Incident | None:

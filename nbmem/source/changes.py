@@ -84,7 +84,7 @@ def written_in_place(code: ast.AST) -> Iterator[ast.expr]:
         if isinstance(node, ast.AugAssign):
             yield node.target
         elif isinstance(node, ast.Subscript | ast.Attribute) and isinstance(node.ctx, ast.Store):
-            yield node
+            yield node if isinstance(node, ast.Subscript) else node.value  # `self.x = …` changes `self`, not an `x`
         elif isinstance(node, ast.Call):
             name = last_name(node)
             yield from (touch.target for touch in _changes_by_call(node))

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.batches.helpers import HEADROOM, diagnose
+from tests.batches.helpers import HEADROOM, diagnose, fail
 
 GPT = """
 from transformers import GPT2Config, GPT2LMHeadModel, Trainer, TrainingArguments
@@ -95,7 +95,9 @@ def test_hugging_face_checkpoints_when_one_row_does_not_fit(notebook):
     )
     trainer = Trainer(lm, args, train_dataset=text)
     """
-    fix = diagnose(notebook, GPT, setup, "trainer.train()")["fixes"][0]
+    finding = fail(notebook, GPT, setup, "trainer.train()")["findings"][0]
+    fix = finding["fixes"][0]
+    assert finding["cause"] == "activations"
     assert (fix["title"], fix["effect"]) == ("Checkpoint the model's activations", "same-results")
     notebook.fix()
     assert "_checkpointing=True" in notebook.sources[-2]

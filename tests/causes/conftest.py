@@ -1,5 +1,7 @@
 """Kernels that the tests of causes share, and a second run of every test's failure with its code in files."""
 
+from pathlib import Path
+
 import pytest
 
 from tests.kernel import OPTIMIZERS
@@ -38,7 +40,7 @@ def _has_the_same_cause_in_files(notebook):
     def rewrite(cells):
         cells, files = into_files(cells)
         for name, text in files.items():
-            (notebook.kernel.folder / name).write_text(text, encoding="utf-8")
+            Path(notebook.value("__import__('os').getcwd()"), name).write_text(text, encoding="utf-8")
         notebook.value("__import__('importlib').invalidate_caches()")
         print(*files.values(), *cells, sep="\n# %%\n")
         return cells

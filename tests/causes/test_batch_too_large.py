@@ -339,7 +339,7 @@ def test_quiet_when_the_batch_is_not_what_is_large(notebook, case):
     assert "batch-too-large" not in [finding["cause"] for finding in fail(notebook, QUIET[case])["findings"]]
 
 
-def test_with_gradients_on_for_nothing_it_is_only_likely(notebook):
+def test_gradients_are_not_blamed_for_a_batch_that_would_not_fit_without_them(notebook):
     loop = "for x, y in DataLoader(data, batch_size=4500):\n    hits = (net(x).argmax(1) == y).sum()"
-    findings = {finding["cause"]: finding for finding in fail(notebook, loop)["findings"]}
-    assert findings["batch-too-large"]["strength"] == 2
+    assert fail(notebook, loop)["findings"][0]["cause"] == "batch-too-large"
+    notebook.fix()

@@ -5,7 +5,7 @@ import pytest
 
 from nbmem.diagnose.facts.files.formats import npy_header, sniff
 from nbmem.diagnose.facts.files.in_reach import File
-from nbmem.diagnose.facts.files.length_fields import TFRECORD, Walk, locate, walk_pickle, walk_records
+from nbmem.diagnose.facts.files.length_fields import TFRECORD, RecordWalk, locate, walk_pickle, walk_records
 
 SETUP = r"""
     import bz2, gzip, io, lzma, os, pickle, struct, zipfile, zlib
@@ -195,4 +195,4 @@ def test_a_file_that_has_changed_since_it_was_found_is_harmless(tmp_path, make):
 def test_gives_up_on_a_huge_file_at_the_deadline(tmp_path):
     with open(tmp_path / "zeros", "wb") as stream:
         stream.truncate(2**36)
-    assert walk_records(File(stream.name, 2**36), [TFRECORD], time.monotonic() + 0.01) == Walk()
+    assert walk_records(File(stream.name, 2**36), [TFRECORD], time.monotonic() + 0.01) == RecordWalk()

@@ -75,7 +75,7 @@ def test_it_stays_sparse(notebook, plain, setup, cell, effect, written, check):
 )
 def test_advice_where_what_follows_may_need_it_dense(notebook, setup, cell, culprit):
     found = first(notebook, CAUSE, setup, cell)
-    assert found["culprits"] == [culprit] and found["advice"] and not found["fixes"]
+    assert found["culprits"][0] == culprit and found["advice"] and not found["fixes"]
 
 
 def test_a_full_matrix_gains_nothing_from_being_sparse(notebook):

@@ -6,7 +6,7 @@ from textwrap import dedent
 import pytest
 
 from nbmem.records import Cell, Value
-from nbmem.source.gradient_flow import Fate, GradientFlow
+from nbmem.source.gradient_flow import BackwardUse, GradientFlow
 from nbmem.source.names import calls
 from nbmem.source.parsing import parse
 
@@ -71,23 +71,23 @@ UNNEEDED = {
 }
 
 
-def fate(source, *earlier):
+def use(source, *earlier):
     parsed = parse(cell := Cell(dedent(source)))
     (call,) = calls(parsed.tree, "FAILED")
     flow = GradientFlow([*map(Cell, earlier), cell], VALUES)
-    return flow.fate_of_results(parsed, [parsed.enclosing(call, ast.stmt)], call)
+    return flow.use_of_results(parsed, [parsed.enclosing(call, ast.stmt)], call)
 
 
 @pytest.mark.parametrize("way", NEEDED)
 def test_sees_the_backward_pass(way):
-    assert fate(NEEDED[way]) is Fate.DIFFERENTIATED
+    assert use(NEEDED[way]) is BackwardUse.DIFFERENTIATED
 
 
 @pytest.mark.parametrize("way", UNNEEDED)
 def test_is_not_misled_by_another_backward_pass(way):
-    assert fate(UNNEEDED[way]) is not Fate.DIFFERENTIATED
+    assert use(UNNEEDED[way]) is not BackwardUse.DIFFERENTIATED
 
 
 def test_a_cell_that_has_run_before_counts_only_if_it_uses_this_result():
-    assert fate("loss = FAILED(x)", "loss.backward()") is Fate.DIFFERENTIATED
-    assert fate("loss = FAILED(x)", "loss = net(x)\nloss.backward()") is Fate.KEPT
+    assert use("loss = FAILED(x)", "loss.backward()") is BackwardUse.DIFFERENTIATED
+    assert use("loss = FAILED(x)", "loss = net(x)\nloss.backward()") is BackwardUse.KEPT

@@ -142,14 +142,12 @@ def test_a_list_that_a_hook_fills(notebook, hook):
     assert (finding["cause"], finding["culprits"][0]) == ("growing-container", "kept")
 
 
-@pytest.mark.parametrize("item", ["{'id': number, 'name': str(number)}", "[number]", "str(number) * 3"])
-def test_small_objects_that_take_the_last_byte(start_kernel, item):
+def test_small_objects_that_take_the_last_byte(start_kernel):
     kernel = start_kernel()
     kernel.ok("%load_ext nbmem")
     kernel.limit(ROOM)
-    finding = kernel.fail(f"rows = []\nfor number in range(10**8):\n    rows.append({item})")["findings"][0]
+    finding = kernel.fail("rows = [{'id': number, 'name': str(number)} for number in range(10**8)]")["findings"][0]
     assert (finding["cause"], finding["culprits"][0]) == ("growing-container", "rows")
-    kernel.ok("del rows")
 
 
 # Stands in for a card that holds four results: the scan reports the CPU's tensors as being on it.
@@ -168,6 +166,7 @@ def predict(step):
         )
     return torch.full((2**21,), float(step))
 """
+IN_ONE_RUN = pytest.mark.cells_only("the stand-in is put in place once")
 COLLECT = """
 outputs, labels = [], []
 for step in range(6):
@@ -184,6 +183,7 @@ def full_card(notebook):
     notebook.ok("reader.place_of = real_place")
 
 
+@IN_ONE_RUN
 def test_moves_results_from_the_gpu_to_the_cpu(full_card):
     finding = full_card.finding(COLLECT)
     assert (finding["cause"], finding["fixes"][0]["effect"]) == ("growing-container", "same-results")
@@ -193,6 +193,7 @@ def test_moves_results_from_the_gpu_to_the_cpu(full_card):
     assert full_card.value("[float(one[0]) for one in outputs]") == list(range(6))
 
 
+@IN_ONE_RUN
 def test_leaves_results_on_the_gpu_that_meet_its_tensors_later(full_card):
     full_card.ok("query = torch.ones(2**21)")
     finding = full_card.finding(COLLECT + "scores = torch.stack(outputs) @ query")

@@ -1,6 +1,8 @@
 import pytest
 
-from nbmem.diagnose.facts.arrays.joins import Join
+from nbmem.diagnose.facts.arrays.joins import count_rows
+from nbmem.libraries.polars import ROWS
+from nbmem.libraries.rows import Tables
 from tests.causes.arrays import causes, findings, first
 
 CAUSE = "join-explosion"
@@ -58,5 +60,5 @@ def test_the_count_agrees_with_polars(how):
     pytest.importorskip("numpy")
     polars = pytest.importorskip("polars")
     left, right = polars.DataFrame({"k": ["a", "a", "b", None]}), polars.DataFrame({"k": ["a", "a", "a", "c", None]})
-    size = Join((left, right), ("k",), ([left["k"]], [right["k"]]), how).size()
+    size = count_rows(ROWS[0], Tables((left, right), ("k",), ([left["k"]], [right["k"]]), how))
     assert (size.rows, size.worst) == (len(left.join(right, on="k", how=how)), (2, 3))

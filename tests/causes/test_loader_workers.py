@@ -208,8 +208,8 @@ def test_a_broken_process_pool_whose_workers_had_filled_the_memory(notebook):
                 time.sleep(1.5)
                 end_if_worker()
             return i
-        %config NbMem.guard = False
     """)
+    notebook.ok("%config NbMem.guard = False")
     notebook.guard(80)
     cell = "with ProcessPoolExecutor(3) as executor:\n    result = list(executor.map(hold, range(3)))"
     assert "One of the 3 workers of `executor` was killed" in first(notebook, cell)["summary"]

@@ -9,21 +9,22 @@ SETUP = """
     def step(batch):
         raise MemoryError("no room")
 """
-# The cause `unknown` collects nothing, which leaves a place from which to look at a live failure.
 WATCH = """
-    from nbmem.diagnose.workers import loaders as _loaders
-    from nbmem.diagnose.causes import unknown as _unknown
-    def _watch(live):
-        del _unknown.collect
-        first = _loaders.loaders_in_reach(live)[0]
-        made = _loaders.construction(live.evidence, first)
+    from nbmem.diagnose.facts import record as _record
+    from nbmem.diagnose.facts.workers import loaders as _loaders
+    def _watch(scene):
+        _record._MEASURES["workers"] = _measure
+        first = _loaders.loaders_in_reach(scene)[0]
+        made = _loaders.construction(scene, first)
         _seen.extend([first.name, first.batch_size, first.length, made and made.parsed.text(made.call)])
-    _seen, _unknown.collect = [], _watch
+    _seen, _measure, _record._MEASURES["workers"] = [], _record._MEASURES["workers"], _watch
 """
 REBUILD = """
     from types import SimpleNamespace
-    from nbmem.repair.actions.rebuild_loader import apply
+    from nbmem.repair.actions.loaders import RebuildLoader
     context = SimpleNamespace(shell=SimpleNamespace(namespace=globals()))
+    def apply(context, target, changes):
+        return RebuildLoader('', target, changes).apply(context)
     def options(loader):
         return {name: value for name, value in vars(loader).items() if "sampler" not in name and name != "generator"}
     def make(**given):
@@ -76,6 +77,7 @@ REBUILD = """
         ),
     ],
 )
+@pytest.mark.cells_only("it is about finding a loader, and no cause")
 def test_finds_the_loader_and_its_call(notebook, before, failing, name, call):
     notebook.ok(SETUP, before, WATCH)
     notebook.fail(failing)

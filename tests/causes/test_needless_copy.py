@@ -57,7 +57,7 @@ def test_a_copy_that_is_needed_is_not_removed(notebook, setup, cell):
 
 def test_a_conversion_inside_a_library(notebook):
     setup = DATA + "from sklearn.utils import check_array"
-    found = first(notebook, CAUSE, setup, "checked = check_array(data, dtype=np.float64)", 30)
+    found = first(notebook, CAUSE, setup, "checked = check_array(data, dtype=np.float64)", 15)
     assert "`data` is 57 MiB of float32" in found["summary"] and "converts it to float64: 114 MiB" in found["summary"]
 
 

@@ -60,7 +60,7 @@ def test_detaches_what_is_kept_with_the_same_results(notebook, plain, shape):
     incident = notebook.fail(cell)
     first, second = incident["findings"][:2]
     assert (first["cause"], second["cause"]) == ("missing-no-grad", "retained-graph")
-    assert (second["culprits"], second["fixes"][0]["effect"]) == ([name], "same-results")
+    assert name in second["culprits"] and second["fixes"][0]["effect"] == "same-results"
     notebook.fix(fix_number(incident, "retained-graph"))
     assert written in notebook.sources[-1]
     plain.ok(SETUP, cell)

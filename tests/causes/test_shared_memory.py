@@ -1,11 +1,4 @@
-import pickle
-from dataclasses import replace
-
 import pytest
-
-from nbmem.diagnose.causes.shared_memory import judge
-from nbmem.records import Limit
-from nbmem.units import MIB
 
 # A limit on file sizes makes a worker's shared memory fail without filling this machine's.
 SETUP = """
@@ -30,13 +23,9 @@ SETUP = """
                 self.trouble()
             return torch.full((2**18,), float(i))
 """
-KEEP_EVIDENCE = """
-    import pickle
-    from nbmem.diagnose.causes import shared_memory as _cause
-    def _keep(evidence, judge=_cause.judge):
-        _cause.judge = judge
-        open({path!r}, "wb").write(pickle.dumps(evidence))
-    _cause.judge = _keep
+SMALL_SHM = """
+    from nbmem.probes import limits as _limits
+    _read, _limits.read_shm = _limits.read_shm, lambda: ("/dev/shm", {size} * 2**20, 0)
 """
 
 
@@ -66,22 +55,17 @@ def test_without_workers_the_cell_finishes(notebook, plain, cells):
     assert notebook.value("result") == plain.value("result") == 120
 
 
-def test_keeps_as_many_workers_as_a_small_dev_shm_has_room_for(notebook, tmp_path):
-    notebook.ok(SETUP, KEEP_EVIDENCE.format(path=str(tmp_path / "evidence")))
-    notebook.ok("loader = DataLoader(Images(cap_files), 4, num_workers=2, prefetch_factor=8)")
-    notebook.fail("for batch in loader:\n    pass")
-    evidence = pickle.loads((tmp_path / "evidence").read_bytes())
-
-    def judged(size):
-        host = replace(evidence.account.host, shared=Limit("/dev/shm", size * MIB, 0, False))
-        return judge(replace(evidence, account=replace(evidence.account, host=host)))
-
-    assert "2 × 8 + 2 of 4.0 MiB are held: 72 MiB. `/dev/shm` has 64 MiB free of 64 MiB." in judged(64).summary
-    assert [judged(size).fixes[0].actions[0].arguments["changes"] for size in (64, 12, 8)] == [
-        {"prefetch_factor": 1},
-        {"num_workers": 1, "prefetch_factor": 1},
-        {"num_workers": 0},
-    ]
+@pytest.mark.parametrize(
+    ("size", "changes"),
+    [(64, {"prefetch_factor": 1}), (12, {"num_workers": 1, "prefetch_factor": 1}), (8, {"num_workers": 0})],
+)
+def test_keeps_as_many_workers_as_a_small_dev_shm_has_room_for(notebook, size, changes):
+    notebook.ok(SETUP, "loader = DataLoader(Images(cap_files), 4, num_workers=2, prefetch_factor=8)")
+    notebook.kernel.ok(SMALL_SHM.format(size=size))
+    finding = notebook.finding("for batch in loader:\n    pass")
+    notebook.ok("_limits.read_shm = _read")
+    assert "2 × 8 + 2 of 4.0 MiB are held: 72 MiB. `/dev/shm` has" in finding["summary"]
+    assert finding["fixes"][0]["actions"][0]["arguments"]["changes"] == changes
 
 
 def test_a_tensor_that_is_shared_without_a_loader(notebook):

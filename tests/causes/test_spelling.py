@@ -32,7 +32,7 @@ NOTEBOOKS = {
             optimizer.step()
         """,
     ),
-    "retained-graph": (
+    "missing-no-grad": (
         NET,
         """
         history = []

@@ -39,7 +39,7 @@ def test_a_feed_of_another_dtype(notebook):
 
 
 def test_nested_lists_of_characters(notebook):
-    found = notebook.finding("clips = [[list('01' * 2000)] * 100] * 100\nsession.run(total, {targets_in: clips})")
+    found = notebook.finding("clips = [[list('01' * 4000)] * 100] * 100\nsession.run(total, {targets_in: clips})")
     assert (found["cause"], found["culprits"]) == ("string-array", ["clips"])
 
 

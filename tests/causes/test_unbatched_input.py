@@ -70,13 +70,13 @@ def test_leaves_room_for_a_later_layer_that_is_wider_and_owns_up_to_dropout(note
 @pytest.mark.parametrize(
     ("change", "cell", "reason"),
     [
-        ("net.train().requires_grad_(False)", "net(X)", "BatchNorm1d"),
+        ("net.train().requires_grad_(False)", "net(X)", "BatchNorm takes statistics"),
         (
             "class Centred(Net):\n    def forward(self, x):\n"
             "        return self.hidden((x - x.mean(0)).flatten(1))[:, :3]\n"
             "net = Centred().eval().requires_grad_(False)",
             "net(X).argmax(1)",
-            "`Centred.forward` may mix the rows",
+            "depends on the other rows",
         ),
         ("pass", "net(X).sum().backward()", "mini-batches"),
     ],

@@ -1,12 +1,6 @@
 import numpy as np
 import pytest
 
-from nbmem.records import Cell
-from nbmem.repair.fixes.whole_file_load import map_array
-from nbmem.source.editing import UnsafeEdit
-from nbmem.source.names import calls
-from nbmem.source.parsing import parse
-
 SETUP = "import json, numpy as np, pandas as pd, torch\nfrom torch.utils.data import DataLoader, Dataset"
 CLIPS = """
     class Clips(Dataset):
@@ -122,11 +116,14 @@ def test_quiet_when_the_file_is_small(notebook):
     assert "whole-file-load" not in notebook.causes("x = np.tile(np.load(small), (10**5, 1))")
 
 
-def rewritten(source, *, writable=False):
-    parsed = parse(cell := Cell(source))
-    return map_array([cell], parsed, calls(parsed.tree, "load")[0], writable=writable).source
+def mapping(notebook, folder, source, *, writable):
+    """The first finding. A writable mapping counts against an rlimit, and not against the guard's limit."""
+    notebook.ok(f"p = {str(folder / 'big.npy')!r}")
+    (notebook.guard if writable else notebook.limit)(100)
+    return notebook.finding(source)
 
 
+@pytest.mark.parametrize("writable", [False, True])
 @pytest.mark.parametrize(
     "source",
     [
@@ -134,30 +131,36 @@ def rewritten(source, *, writable=False):
         "x = np.load(p)\nfor row in x:\n    row.sort()",
         "def get():\n    return np.load(p)[0]\nt = torch.from_numpy(get())\nt.mul_(2)",
         "def clip(a):\n    np.clip(a, 0, 1, out=a)\nx = np.load(p)\nclip(x[:3])",
-        "class D:\n    def __init__(self):\n        self.x = np.load(p)\n    def zero(self):\n        self.x[0] = 0",
+        "class D:\n    def __init__(self):\n        self.x = np.load(p)\n"
+        "    def zero(self):\n        self.x[0] = 0\nD()",
     ],
 )
-def test_writes_through_views_need_a_writable_mapping(source):
-    with pytest.raises(UnsafeEdit, match="writes to the array"):
-        rewritten(source)
-    assert 'np.load(p, mmap_mode="c")' in rewritten(source, writable=True)
+def test_writes_through_views_need_a_writable_mapping(notebook, folder, source, writable):
+    finding = mapping(notebook, folder, source, writable=writable)
+    assert [fix["title"].endswith('`mmap_mode="c"`') for fix in finding["fixes"]] == [True] * writable
+    assert writable or "writes to the array" in finding["advice"][0]["text"]
 
 
 @pytest.mark.parametrize("source", ["x = np.load(p)\nx /= 255", "x = np.load(p)\nnp.save(p, x)", "np.load(p).copy()"])
-def test_no_mapping_where_it_would_not_help_or_would_lose_data(source):
-    with pytest.raises(UnsafeEdit):
-        rewritten(source, writable=True)
+def test_no_mapping_where_it_would_not_help_or_would_lose_data(notebook, folder, source):
+    finding = mapping(notebook, folder, source, writable=True)
+    assert (finding["cause"], finding["fixes"]) == ("whole-file-load", [])
 
 
-def test_writes_to_a_copy_need_no_writable_mapping():
-    assert 'mmap_mode="r"' in rewritten("x = np.load(p)\nw = x[:5].copy()\nw -= 1")
+@pytest.mark.parametrize(
+    "source",
+    ["x = np.load(p)\nw = x[:5].copy()\nw -= 1", "class D:\n    def __init__(self):\n        self.x = np.load(p)\nD()"],
+)
+def test_a_copy_or_an_attribute_needs_no_writable_mapping(notebook, folder, source):
+    finding = mapping(notebook, folder, source, writable=False)
+    assert finding["fixes"][0]["title"].endswith('`mmap_mode="r"`')
 
 
 def test_a_compressed_archive_is_not_corrupt(notebook):
     notebook.ok("np.savez_compressed('pack.npz', x=np.zeros(2 * 10**7, 'f4'))")
     notebook.limit(40)
     [finding] = notebook.fail("with np.load('pack.npz') as pack:\n    x = pack['x']")["findings"]
-    assert finding["summary"] == "`np.load` reads a whole array of `pack.npz` into memory at once: 76 MiB."
+    assert finding["summary"] == "`numpy` reads a whole array of `pack.npz` into memory at once: 76 MiB."
     assert "cannot be mapped" in finding["advice"][0]["text"]
 
 

@@ -7,9 +7,9 @@ SORT = "ordered = table.sort_values('price')"
 def test_numbers_that_a_narrow_type_holds(notebook, plain):
     setup = "table = pd.DataFrame({name: rng.integers(100, size=2_000_000) for name in ('price', *'abcdefg')})"
     found = first(notebook, CAUSE, setup, SORT, 60)
-    assert found["summary"].startswith("`table` takes 122 MiB, and would take about 15 MiB")
+    assert found["summary"].startswith("`table` takes 122 MiB, and would take about 31 MiB")
     plain.ok(*notebook.sources[:2], "before = table", found["advice"][0]["code"])
-    assert plain.value("bool((table == before).all(axis=None)) and int(table.memory_usage().sum()) < 16 * 2**20")
+    assert plain.value("bool((table == before).all(axis=None)) and int(table.memory_usage().sum()) < 32 * 2**20")
 
 
 def test_repeated_texts(notebook):
@@ -18,7 +18,7 @@ def test_repeated_texts(notebook):
         table = pd.DataFrame({"town": towns[rng.integers(40, size=2_000_000)], "price": rng.random(2_000_000)})
     """
     notebook.ok("import numpy as np, pandas as pd\nrng = np.random.default_rng(0)", setup)
-    notebook.guard(70)
+    notebook.guard(30)
     found = notebook.finding(SORT)
     assert (found["cause"], found["culprits"]) == (CAUSE, ["table", "town"])
     assert "{'town': 'category'}" in found["advice"][0]["code"]

@@ -17,3 +17,10 @@ def test_finds_the_users_memory_and_none_of_the_kernels(start_kernel):
     assert (first["roots"], first["bytes"]) == (["error"], about(8 * MIB, within=0.05))
     assert (second["roots"], second["bytes"]) == (["data"], about(4 * MIB))
     assert (sum(row["bytes"] for row in rest) < MIB // 4, found["notes"]) == (True, [])
+
+
+def test_the_globals_of_the_users_own_files_are_holders(kernel):
+    (kernel.folder / "lookup.py").write_text("import numpy as np\nTABLE = np.ones(2**22)")
+    kernel.ok("import lookup")
+    largest = kernel.value("__import__('nbmem').holders()[0].to_dict()")
+    assert (largest["names"], round(largest["bytes"] / 2**20)) == (["lookup.TABLE"], 32)

@@ -7,7 +7,7 @@ from nbmem.records import Cell
 from nbmem.source import excerpts
 from nbmem.source.editing import Editor, UnsafeEdit
 from nbmem.source.masking import mask, split_lines
-from nbmem.source.names import calls, global_reads, last_binding, reached
+from nbmem.source.names import calls, global_reads, last_binding
 from nbmem.source.parsing import parse
 
 FILLERS = [
@@ -106,9 +106,8 @@ def test_what_is_not_python_or_is_too_long_is_not_parsed(source):
     assert parse(Cell(source)) is None
 
 
-def test_names_are_followed_through_the_notebooks_functions():
+def test_what_a_statement_reads_and_where_a_name_was_bound():
     cells = [Cell("def inner(model):\n    return model(data)", 1), Cell("data = 1\nouter = lambda: inner(net)", 2)]
     [statement] = parse(Cell("total += outer()")).tree.body
     assert global_reads(statement) == {"total", "outer"}
-    assert set(reached(cells, [statement])) == {"total", "outer", "inner", "net", "data"}
     assert last_binding(cells, "data").parsed.cell.count == 2

@@ -4,7 +4,6 @@ from dataclasses import replace
 
 from nbmem.records import (
     Account,
-    Action,
     Advice,
     Cell,
     DeviceAccount,
@@ -26,14 +25,18 @@ from nbmem.records import (
     Part,
     Process,
     Profile,
+    Reference,
     Report,
     Sample,
     Splice,
     Strength,
 )
+from nbmem.repair.actions.memory import Delete
 from nbmem.units import GIB, MIB
 
 STARTED = 1_750_000_000.0
+
+OUT = (Reference("Out", "output"),)
 
 
 def gib(amount):
@@ -117,10 +120,10 @@ HOLDERS = Holders(
         Holder(("logits",), "cuda:0", gib(14.1), (), ("frame",), "list", parts=(Part("activations", gib(14.1)),)),
         Holder(("embeddings",), "disk", gib(9.5), type="memmap", shape=(3_320_000, 768), dtype="float32", made_in=2),
         Holder(
-            ("features", "splits['train']"), "host", gib(1.8), ("features", "splits"), ("variable",),
-            "ndarray", (1_200_000, 403), "float32", made_in=3, last_used_in=7,
+            ("features", "splits['train']"), "host", gib(1.8), (Reference("features"), Reference("splits")),
+            ("variable",), "ndarray", (1_200_000, 403), "float32", made_in=3, last_used_in=7,
         ),
-        Holder(("Out[2]", "_2"), "host", 740 * MIB, ("Out",), ("output",), "DataFrame", (1_200_000, 31), made_in=2),
+        Holder(("Out[2]", "_2"), "host", 740 * MIB, OUT, ("output",), "DataFrame", (1_200_000, 31), made_in=2),
         Holder(("tokens",), "host", 310 * MIB, type="list", estimated=True, made_in=1, last_used_in=1),
         Holder(
             ("model",), "cuda:0", 196 * MIB, type="ResNet",
@@ -190,7 +193,7 @@ DELETE = Fix(
     "discards-data",
     note="It cannot be brought back.",
     frees=gib(0.2),
-    actions=(Action("delete", "Delete `baseline`", {"names": ("baseline",)}),),
+    actions=(Delete("Delete `baseline`", ("baseline",)),),
     lasting_code="del baseline",
     steps=("Delete `baseline`", NO_GRAD.steps[1]),
 )

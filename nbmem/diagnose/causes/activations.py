@@ -21,7 +21,8 @@ _ADVICE = (
 def judge(facts: Facts) -> Finding | None:
     if (step := facts.activations) is None or (step.inference and not step.inference.is_doubtful):
         return None
-    saved = step.saved - (facts.kept_graphs.bytes if facts.kept_graphs else 0)
+    if (saved := step.saved - facts.piled) <= 0:
+        return None
     if step.shape[:1] == (1,) and step.are_tokens:
         subject = f"One sequence of {step.shape[1]:,} tokens"
     else:

@@ -24,7 +24,8 @@ def judge(facts: Facts) -> Finding | None:
     if workers.load and workers.copies_dataset:
         return _pickled(workers.load)
     # An rlimit holds for each process by itself, so the workers take nothing from one another.
-    if not workers.died and (facts.account.host.limit.name.startswith("RLIMIT") or workers.held < MUCH):
+    is_shared_limit = not facts.account.host.limit.name.startswith("RLIMIT")
+    if not (workers.died or (is_shared_limit and workers.held >= max(MUCH, facts.rise // 2))):
         return None
     culprits: tuple[str, ...] = ()
     advice = "Use fewer workers: look for `num_workers`, `num_proc` or `n_jobs` among the library's options."

@@ -52,7 +52,7 @@ class Call(NamedTuple):
 def measure_call(scene: Scene) -> Call | None:
     if not (frames := [frame for frame in scene.user_frames if frame.text.strip()]):
         return None
-    frame, operands = frames[-1], dict(operands_of(scene))
+    frame, operands = frames[-1], dict(operands_of(*reversed(scene.user_frames)))
     inputs = [_input(scene, name, value) for name, value in operands.items() if value.kind in _DATA]
     inputs = sorted((one for one in inputs if one.shape or one.bytes >= MIB), key=lambda one: -one.bytes)[:_MOST]
     named = {name for one in inputs for name in (one.name, one.origin)}
@@ -70,10 +70,10 @@ def measure_call(scene: Scene) -> Call | None:
     )
 
 
-def operands_of(scene: Scene) -> Iterator[tuple[str, Value]]:
-    """The values that the failing expressions name, the innermost first, each object once."""
+def operands_of(*frames: Frame) -> Iterator[tuple[str, Value]]:
+    """The values that the failing expressions of these frames name, each object once."""
     seen: set[int] = set()
-    for frame in reversed(scene.user_frames):
+    for frame in frames:
         pending = [_expression(frame) or ast.Pass()]
         for node in pending:
             value = frame.value(node) if isinstance(node, Path) else None

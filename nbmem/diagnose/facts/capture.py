@@ -9,9 +9,11 @@ from nbmem.diagnose.facts.frames import capture_frames
 from nbmem.diagnose.facts.program import Program
 from nbmem.diagnose.facts.scene import Scene
 from nbmem.guard import Stop
+from nbmem.holders.passive import is_a
 from nbmem.probes import Probes
 from nbmem.profile.breakdown import split_device, take_account
 from nbmem.profile.holders import scan_shell
+from nbmem.profile.snapshot import StateChanges
 from nbmem.profile.statement_state import StatementState
 from nbmem.records import Account, EarlierError, Holders, Profile
 from nbmem.shell import Shell
@@ -47,15 +49,14 @@ def capture(error: BaseException, run: Circumstances, shell: Shell, notebook: No
     account, held = _with_stated_device(account, failure, holders), holders.at(failure.place)
     program = Program(profile.cell, frames, notebook, shell.namespace)
     drift = run.state.drift(program.top_frame.filename if program.top_frame else None)
-    grew = {note.name for note in drift.changed if note.is_length}
-    made = sum(
-        row.bytes
-        for row in held
-        if row.origins == ("frame",) or row.made_in == profile.cell.count or grew.intersection(row.variables)
-    )
-    rise, unnamed = (
-        _on_device(failure, account, profile) if failure.resource == "gpu" else _on_host(failure, account, run, made)
-    )
+    # The last error's frames went when this error displaced it, and were none of this cell's work.
+    displaced = run.earlier_error.holders.at(failure.place).total() if run.earlier_error else 0
+    if failure.resource == "gpu":
+        rise, freed = _on_device(failure, account, profile)
+        unnamed = freed - displaced
+    else:
+        rise = run.host_peak - profile.host.start
+        unnamed = max(rise - _made(held, program, drift), _freed_on_host(failure, account, run) - displaced)
     return Scene(
         failure=failure,
         account=account,
@@ -118,13 +119,25 @@ def _on_device(failure: Failure, account: Account, profile: Profile) -> tuple[in
     return at_failure - use.start if use else 0, at_failure - now
 
 
-def _on_host(failure: Failure, account: Account, run: Circumstances, made: int) -> tuple[int, int]:
-    """The rise, and the share of it that is in none of the objects that the cell `made`."""
-    rise = run.host_peak - run.profile.host.start
+def _made(held: Holders, program: Program, drift: StateChanges) -> int:
+    """The bytes of the objects that the cell made or may have added to."""
+    grown = {note.name for note in drift.changed if note.is_length}
+    # No note was taken of what only a hook or a method names.
+    grown |= {name for name in program.ahead.names - drift.known.keys() if is_a(program.lookup(name), list, dict)}
+    return sum(
+        row.bytes
+        for row in held
+        if {"frame", "library"}.issuperset(row.origins)
+        or row.made_in == program.cell.count
+        or grown.intersection(row.variables)
+    )
+
+
+def _freed_on_host(failure: Failure, account: Account, run: Circumstances) -> int:
+    """The request would not have failed, had the room that there is now been there."""
     if not failure.requested or run.stop or failure.in_worker:
-        return rise, rise - made
-    # The request would not have failed, had the room that there is now been there.
-    return rise, max(rise - made, account.host.limit.free - run.reserve - failure.requested)
+        return 0
+    return account.host.limit.free - run.reserve - failure.requested
 
 
 def _steps(site: Site | None, steps: Mapping[tuple[str, int], int], notebook: Notebook) -> int:

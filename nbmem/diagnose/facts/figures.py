@@ -57,7 +57,7 @@ def measure_figures(scene: Scene) -> Figures | None:
         number=len(figures),
         bytes=rows.part("figures"),
         earlier=int(scene.at_start.get(OPEN_FIGURES, 0)),
-        in_variables=sum(row.part("figures") for row in scene.held if not row.hidden),
+        in_variables=sum(row.part("figures") for row in scene.held if not row.hidden or "frame" in row.origins),
         inline="inline" in str(backend or sys.modules["matplotlib"].get_backend()),
         makers=tuple(ast.unparse(opening.call.func) for opening in opened),
         function=function.name if function else "",

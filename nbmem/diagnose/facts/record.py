@@ -87,11 +87,15 @@ class Facts(Shortage):
         return self.unnamed if (self.gathering or self.native_growth) and is_most and not is_building else 0
 
     @property
+    def piled(self) -> int:
+        """What earlier steps have left in the user's own containers."""
+        grown = self.growth.grown if self.growth and not self.growth.owner else 0
+        return grown + (self.kept_graphs.bytes if self.kept_graphs else 0)
+
+    @property
     def work(self) -> int:
         """What the running call needed for itself: its request, and what it had taken beside the user's growth."""
-        piled = self.growth.grown if self.growth and not self.growth.owner else 0
-        piled += self.kept_graphs.bytes if self.kept_graphs else 0
-        return self.requested + self.taken - min(piled, self.in_frames) - self.gathered
+        return self.requested + self.taken - min(self.piled, self.in_frames) - self.gathered
 
     def unused_of(self, kind: Kind) -> list[Unused]:
         return [group for group in self.unused if group.kind == kind]

@@ -208,4 +208,7 @@ def _feed_advice(scene: Scene, feed: WholeInput) -> Advice:
     if feed.library == "scikit-learn" and feed.method != "score":
         code = f"{scene.spell('numpy.concatenate')[0]}([{callee}({piece}) {loop}])"
         return Advice(f"Give it {plural(size, 'row')} at a time, and join the results.", code)
-    return Advice(f"Work on {plural(size, 'row')} at a time, and keep only each slice's result.")
+    return Advice(
+        f"Work on {plural(size, 'row')} at a time, and keep only each slice's result.",
+        f"{loop}:\n    rows = {piece}\n    ...",
+    )

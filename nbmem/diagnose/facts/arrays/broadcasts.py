@@ -140,7 +140,7 @@ def _is_unseen_operand_small(scene: Scene, step: Evaluation, node: ast.expr, uns
     if step.failed in ast.walk(unseen) or Span.of(step.failed)[2:] < Span.of(node)[:2]:
         return False
     at_this_node = step.failed is node and not step.shapes.is_loss(node)
-    return not _mentions_request(scene, step, unseen) and not (at_this_node and scene.shortfall == 0)
+    return not _mentions_request(scene, step, unseen) and not (at_this_node and scene.requested <= (scene.free or 0))
 
 
 def _mentions_request(scene: Scene, step: Evaluation, node: ast.expr) -> bool:

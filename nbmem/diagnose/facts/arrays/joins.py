@@ -39,7 +39,7 @@ def measure_explosion(scene: Scene) -> Explosion | None:
     if (found := next(((row, join) for row, join in running if join), None)) is None:
         return None
     row, join = found
-    deadline, size, lengths = time.thread_time() + _SECONDS, _size(row, join), tuple(map(len, join.tables))
+    deadline, size, lengths = time.thread_time() + _SECONDS, count_rows(row, join), tuple(map(len, join.tables))
     if size.rows < _GROWTH * sum(lengths):
         return None
     stated = (scene.failure.shape or (0,))[-1]
@@ -58,7 +58,7 @@ def measure_explosion(scene: Scene) -> Explosion | None:
     )
 
 
-def _size(row: Join, join: Tables) -> JoinSize:
+def count_rows(row: Join, join: Tables) -> JoinSize:
     try:
         return _counted(row, join, _MOST_ROWS)
     except MemoryError:
@@ -100,10 +100,10 @@ def _better_key(row: Join, join: Tables, deadline: float) -> tuple[str, JoinSize
         first, second = ([*keys, table[name]] for keys, table in zip(join.keys, join.tables, strict=True))
         wider = join._replace(names=(*join.names, name), keys=(first, second))
         try:
-            size = _size(row, wider)
+            size = count_rows(row, wider)
         except TypeError:  # its values cannot be hashed
             continue
         # Columns that merely share a name match next to nothing.
-        if size.rows <= longest + shortest and _size(row, wider._replace(how="inner")).rows >= shortest // 2:
+        if size.rows <= longest + shortest and count_rows(row, wider._replace(how="inner")).rows >= shortest // 2:
             return name, size
     return None

@@ -50,7 +50,8 @@ def _candidates(scene: Scene) -> Iterator[Pairs | None]:
         for count in (2, 1) if call.frame is not call.caller else ():
             yield (pairs := _measure(scene, label(node), arrays[:count])) and pairs._replace(advice=call.row.advice)
     # Whatever the function is, a request of just this size tells what it was making.
-    inputs = [(name, value) for name, value in operands_of(scene) if value.rows and value.kind != "text"]
+    operands = operands_of(*scene.user_frames[-1:])
+    inputs = [(name, value) for name, value in operands if value.rows and value.kind != "text"]
     if scene.requested and isinstance(node, ast.Call) and not step.shapes.factors(node):
         yield from (_measure(scene, label(node), two) for two in combinations_with_replacement(inputs[:4], 2))
 

@@ -26,7 +26,7 @@ class WideTable(NamedTuple):
 def measure_tables(scene: Scene) -> WideTable | None:
     if scene.place != "host" or not (rows := list(known(Table))):
         return None
-    inputs, found = {value.identity for _, value in operands_of(scene)}, list[WideTable]()
+    inputs, found = {value.identity for _, value in operands_of(*scene.user_frames)}, list[WideTable]()
     for name, value in scene.in_reach(depth=0):
         held = sum(row.bytes for row in scene.held if any(one.identity == id(value) for one in row.references))
         if held >= NOTABLE and len(found) < _MOST_TABLES:

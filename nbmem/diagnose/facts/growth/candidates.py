@@ -15,7 +15,7 @@ from nbmem.holders.children import nearby
 from nbmem.holders.passive import class_attribute, is_a, resolve
 from nbmem.libraries.rows import Sizing
 from nbmem.source.additions import Addition, additions, carried_states
-from nbmem.source.names import global_reads, root_name, walk_scope
+from nbmem.source.names import calls, global_reads, root_name, walk_scope
 from nbmem.source.parsing import Function, Loop
 
 _MOST_FUNCTIONS = 200
@@ -36,7 +36,7 @@ def candidates(scene: Scene) -> Iterator[Candidate]:
     yield from _of_running_code(scene)
     if any(scope.repeats for scope in running_scopes(scene)) or any(frame.is_in_loop for frame in scene.frames):
         yield from _of_called_code(scene)
-        yield from (Candidate(*item) for item in scene.used if is_a(item[1], "functools._lru_cache_wrapper"))
+        yield from _caches(scene)
         yield from _of_libraries(scene)
     lengthened = (note.path for note in scene.drift.changed if note.is_length)
     yield from (Candidate(path, scene.program.lookup(path)) for path in lengthened)
@@ -88,6 +88,13 @@ def _scopes_of(
         yield from (
             (path, {name: one}) for path, one in objects if class_attribute(type(one), code.co_name) is function
         )
+
+
+def _caches(scene: Scene) -> Iterator[Candidate]:
+    for scope in running_scopes(scene):
+        for call in calls(scope.loops[-1] if scope.loops else scope.statement):
+            if is_a(function := scope.evaluate(call.func), "functools._lru_cache_wrapper"):
+                yield Candidate(scope.parsed.text(call.func), function)
 
 
 def _of_libraries(scene: Scene) -> Iterator[Candidate]:
