@@ -70,9 +70,26 @@ def scanning() -> Iterator[Row]:
             yield f"`%nbmem top` with {count:,} objects", f"{median:.2f} s"
 
 
-def _failing(kernel: Kernel) -> float:
+def diagnosing() -> Iterator[Row]:
+    assignments = "".join(f"x{number} = abs({number})\n" for number in range(10_000))
+    cells = {
+        "The first card for a pandas call": ("import pandas as pd", "pd.Series([1.0]).repeat(2**42)"),
+        "The first card for a cell of 10,000 lines": ("import torch", assignments + "torch.ones(2**45)"),
+    }
+    for label, (setup, cell) in cells.items():
+        added = []
+        for _ in range(3):
+            with fresh_kernel(setup) as bare, fresh_kernel("%load_ext nbmem", setup) as kernel:
+                start = time.perf_counter()
+                bare.run(cell)
+                alone = time.perf_counter() - start
+                added.append(_failing(kernel, cell) - alone)
+        yield f"{label}, beyond the cell's own time", f"{statistics.median(added):.2f} s"
+
+
+def _failing(kernel: Kernel, cell: str = "torch.ones(2**45)") -> float:
     start = time.perf_counter()
-    assert "Out of host memory" in kernel.run("torch.ones(2**45)").text
+    assert "Out of host memory" in kernel.run(cell).text
     return time.perf_counter() - start
 
 
@@ -92,5 +109,6 @@ def growing() -> Iterator[Row]:
 
 if __name__ == "__main__":
     print_table(
-        ["", "Measured"], (row for part in (loading, idling_and_monitoring, scanning, growing) for row in part())
+        ["", "Measured"],
+        (row for part in (loading, idling_and_monitoring, scanning, diagnosing, growing) for row in part()),
     )

@@ -4,7 +4,8 @@ import atexit
 import dataclasses
 import os
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from types import FrameType
 
 import psutil
@@ -21,6 +22,7 @@ from nbmem.guard.interrupt import CellInterrupter
 from nbmem.guard.loader_signals import LoaderSignals
 from nbmem.guard.monitor import rlimit
 from nbmem.guard.signals import StopSignal
+from nbmem.guard.small_objects import SmallObjects
 from nbmem.guard.stops import Stop
 from nbmem.guard.supervisor import Supervisor
 from nbmem.probes.limits import LimitProbe
@@ -38,6 +40,7 @@ class _Run:
     guarded: bool
     interrupter: CellInterrupter
     policy: AllocationPolicy
+    small_objects: SmallObjects
     refused: Stop | None = None
 
 
@@ -99,9 +102,8 @@ class Guard:
         self._stop, self._serial = None, self._serial + 1
         self._imports.forget()
         self._state.begin(time.monotonic(), self._footprint.read())
-        self._run = _Run(
-            self._serial, cell, guarded, CellInterrupter(self._explain), AllocationPolicy(self._state, self._limits)
-        )
+        policy, small_objects = AllocationPolicy(self._state, self._limits), SmallObjects(self._limits)
+        self._run = _Run(self._serial, cell, guarded, CellInterrupter(self._explain), policy, small_objects)
         self._enable(self._run)
         if self._box:
             self._box.cell_started(self._serial, cell)
@@ -123,6 +125,16 @@ class Guard:
         if self._stopping:
             self._loader_signals.wrap()
         return self._stop
+
+    @contextmanager
+    def left_to_finish(self) -> Iterator[None]:
+        """For IPython's own work inside a cell, which a failed allocation would break."""
+        self._state.must_finish = True
+        rlimit.lift(self._state, os.getpid())
+        try:
+            yield
+        finally:
+            self._state.must_finish = False
 
     def take_notices(self) -> list[str]:
         notices, self._notices = self._notices, []
@@ -196,6 +208,10 @@ class Guard:
                 run.interrupter.may_hang = state.ended_count > 0
                 run.interrupter.stop_threads()
                 self._loader_signals.wrap()
+            if state.nears_rlimit:
+                state.nears_rlimit = False
+                if runs_user_code(frame) and not state.must_finish and (error := run.small_objects.error_due()):
+                    run.interrupter.postpone(error)
             if state.wants_signal and run.interrupter.postponed is None:
                 state.wants_signal = False
                 self._enable(run)
@@ -234,7 +250,7 @@ class Guard:
 
     def _on_import(self, under_way: bool) -> None:
         if self._run:
-            self._state.importing = under_way
+            self._state.must_finish = under_way
 
     def _on_worker_death(self, message: str) -> None:
         if self._run is None and not self._state.ended_count:

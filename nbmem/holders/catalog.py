@@ -39,9 +39,12 @@ def adapter_for(cls: type) -> Adapter:
     return Adapter(cls, "iterator" if one_shot else "other", objects.read_object)
 
 
+_COMMONEST = {id(cls): adapter_for(cls) for cls in (int, float, str, list, tuple, dict)}
+
+
 def describe(obj: object) -> Value:
     """What can be told of the object at a glance, without running any of its code."""
-    adapter = adapter_for(type(obj))
+    adapter = _COMMONEST.get(id(type(obj))) or adapter_for(type(obj))
     try:
         facts = adapter.facts(obj) if adapter.facts else {}
     except Exception as fault:

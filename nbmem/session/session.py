@@ -3,6 +3,7 @@
 Healthy cells need nothing that scans, diagnoses or repairs, so that is imported at first use, and loading stays fast.
 """
 
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -21,6 +22,7 @@ from nbmem.session.recorder import Recorder, Recording
 from nbmem.shell import Shell
 from nbmem.source.masking import has_code_besides, line_of_magic
 from nbmem.source.notebook import Notebook
+from nbmem.tracebacks import supply_line_numbers
 
 if TYPE_CHECKING:
     from nbmem.session.memory_commands import MemoryCommands
@@ -88,8 +90,10 @@ class Session:
 
     @contextmanager
     def _showing_traceback(self) -> Iterator[None]:
-        with self._traceback_reserve.lent():
+        with self._traceback_reserve.lent(), self.recorder.guard.left_to_finish():
             self.recorder.note_error()
+            if (error := sys.exc_info()[1]) is not None:
+                supply_line_numbers(error)
             yield
 
     def cell_finished(self, error: BaseException | None) -> None:

@@ -142,12 +142,15 @@ def test_a_list_that_a_hook_fills(notebook, hook):
     assert (finding["cause"], finding["culprits"][0]) == ("growing-container", "kept")
 
 
-def test_small_objects_that_take_the_last_byte(start_kernel):
+@pytest.mark.parametrize("item", ["{'id': number, 'name': str(number)}", "[number]", "str(number) * 3"])
+def test_small_objects_that_would_take_the_last_byte(start_kernel, item):
     kernel = start_kernel()
     kernel.ok("%load_ext nbmem")
     kernel.limit(ROOM)
-    finding = kernel.fail("rows = [{'id': number, 'name': str(number)} for number in range(10**8)]")["findings"][0]
+    loop = f"for number in range(10**8):\n    rows.append({item})\n    sum(range(100))"
+    finding = kernel.fail(f"rows = []\n{loop}")["findings"][0]
     assert (finding["cause"], finding["culprits"][0]) == ("growing-container", "rows")
+    kernel.ok("del rows")
 
 
 # Stands in for a card that holds four results: the scan reports the CPU's tensors as being on it.

@@ -215,3 +215,9 @@ def test_torch(kernel):
     eventually(lambda: worker.status() == psutil.STATUS_ZOMBIE and worker.num_threads() == 1)  # before a cell starts
     assert "is killed by signal" in eventually(lambda: kernel.ok("pass").text)
     assert kernel.value("canary") == 7
+
+
+def test_a_stop_on_a_jump_that_has_no_line_is_shown(tight):
+    reply = stopped(tight, "kept = {}\nfor n in range(10**7):\n    if n > 0:\n        kept[n] = n * 1.5")
+    shown = "".join(line for error in reply.of_type("error") for line in error["traceback"])
+    assert "MemoryStop" in shown and "Unexpected exception" not in reply.text

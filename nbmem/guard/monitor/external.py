@@ -7,6 +7,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from nbmem.probes.procfs import Usage, kib_sum, read_file, unreclaimable
+from nbmem.units import MIB
 
 from . import rlimit
 from .children import ChildProcesses
@@ -20,6 +21,7 @@ from .shared_state import SharedState
 _URGENT_PAUSE = 0.003
 _SHARE_OF_A_CORE = 0.006  # for looking; throttled tasks and waking take the rest of 2%
 _SIGNAL_SECONDS = 0.02
+_NEAR_RLIMIT = 48 * MIB
 _LAST_MOMENT_SECONDS = 0.1  # a busy machine may keep the monitor waiting about this long
 
 
@@ -47,6 +49,7 @@ class ExternalMonitor(Monitor):
         self._limit_name, self._most_used, self._last_look, self._rate = "", 0, 0.0, 0.0
         self._signalled_at = 0.0
         self._handled_at_signal = -1
+        self._rlimit_free: int | None = None
         self._aborts_under_rlimit: bool | None = None
         self._limits.find_limited()
         self._children.begin(self._state.started)
@@ -68,6 +71,7 @@ class ExternalMonitor(Monitor):
             self._own_growth = kernel_growth.measure(self._status)
             growth = self._own_growth + self._children.growth
             self._track(limit, own)
+            self._track_rlimit(cell)
             yield MemoryReading(limit, own, workers, growth)
             affordable_pause = min((time.process_time() - began) / _SHARE_OF_A_CORE, 0.1)
             self._check_other_processes(limit, own + workers, growth)
@@ -78,6 +82,8 @@ class ExternalMonitor(Monitor):
         # A cgroup and the machine count new workers at once, but `host_limit` has only the monitor's count.
         least_room = min(room(limit), room(declared) - self._children.uncertain) if declared.total else room(limit)
         self._children.run_due_tasks(speedup=10 if urgent or least_room < 0 <= room(limit) else 1)
+        if self._rlimit_free is not None and self._rlimit_free < 4 * _NEAR_RLIMIT:
+            least_room = affordable_pause = 0
         return _URGENT_PAUSE if urgent else max(safe_pause(least_room), affordable_pause)
 
     def _track(self, limit: Usage, own: int) -> None:
@@ -90,6 +96,12 @@ class ExternalMonitor(Monitor):
         self._last_look, self._most_used = now, max(limit.used, self._most_used)
         state.workers, state.workers_growth = self._children.held, self._children.growth
         state.ceiling = own + room(limit)
+
+    def _track_rlimit(self, cell: int) -> None:
+        before, state = self._rlimit_free, self._state
+        self._rlimit_free = free = rlimit.free_below(self._kernel.pid, self._status)
+        if state.guarded and state.rlimit_cell != cell and before is not None and free is not None:
+            state.nears_rlimit |= free < min(before, _NEAR_RLIMIT)
 
     def _dump_stack(self) -> None:
         self._kernel.signal(self._kernel.stack_signal)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from nbmem.probes.procfs import Usage
 
 from .crash_timeline import CrashTimeline
-from .rules import may_finish_import, must_stop
+from .rules import may_finish, must_stop
 from .shared_state import SharedState
 
 
@@ -32,7 +32,7 @@ class Monitor(ABC):
             if timeline and timeline.wants_stack(limit, growth):
                 self._dump_stack()
             short = kills and state.guarded and must_stop(limit, growth)
-            short = short and not (state.importing and may_finish_import(limit))
+            short = short and not (state.must_finish and may_finish(limit))
             if short and state.stopped_cell != cell:
                 state.request_stop(cell, limit)
             self._enforce(cell, limit, short)

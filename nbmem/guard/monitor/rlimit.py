@@ -6,10 +6,20 @@ OpenBLAS, libgomp and polars end the process when that happens, so it is set onl
 import sys
 from contextlib import suppress
 
+from nbmem.probes.procfs import kib_sum
+
 from .shared_state import SharedState
 
 if sys.platform == "linux":
-    from resource import RLIM_INFINITY, RLIMIT_DATA, prlimit
+    from resource import RLIM_INFINITY, RLIMIT_AS, RLIMIT_DATA, prlimit
+
+
+def free_below(pid: int, status: bytes) -> int | None:
+    """What the process's rlimits leave it, if it has any."""
+    with suppress(OSError):
+        limits = ((prlimit(pid, kind)[0], field) for kind, field in ((RLIMIT_DATA, b"VmData"), (RLIMIT_AS, b"VmSize")))
+        return min((soft - kib_sum(status, field) for soft, field in limits if soft != RLIM_INFINITY), default=None)
+    return None
 
 
 def impose(state: SharedState, pid: int, size: int) -> None:

@@ -27,8 +27,8 @@ def must_stop(limit: Usage, growth: int) -> bool:
     return room(limit) < 0 and growth > grace
 
 
-def may_finish_import(limit: Usage) -> bool:
-    """An import runs on until the last moment. `host_limit` need not kill, so there any library has room to load."""
+def may_finish(limit: Usage) -> bool:
+    """An import or a traceback runs on until the last moment. `host_limit` need not kill, so there they get more."""
     return limit.free > (-_LARGEST_LIBRARY if limit.name == "host_limit" else margin_below(limit.total) // 4)
 
 

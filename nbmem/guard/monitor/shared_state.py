@@ -14,7 +14,7 @@ class SharedState(ctypes.Structure):
         ("started", ctypes.c_double),  # when it started, by time.monotonic()
         ("start_private", ctypes.c_int64),  # the kernel's private memory then
         ("guarded", ctypes.c_bool),
-        ("importing", ctypes.c_bool),
+        ("must_finish", ctypes.c_bool),  # an import or a traceback is under way
         ("host_limit", ctypes.c_int64),  # or 0
         ("wants_signal", ctypes.c_bool),  # an exception is waiting to be raised in the cell
         ("signals_handled", ctypes.c_int64),  # how many signals the kernel has handled
@@ -24,6 +24,7 @@ class SharedState(ctypes.Structure):
         ("workers_growth", ctypes.c_int64),
         ("growing_pid", ctypes.c_int64),  # the pid of another process that is using up the limit, or 0
         ("growing_held", ctypes.c_int64),
+        ("nears_rlimit", ctypes.c_bool),  # the kernel has grown near an rlimit of the user's, and should take a look
         ("stopped_cell", ctypes.c_int64),  # the cell that must stop; the next four fields say why
         ("limit_name", ctypes.c_char * 16),
         ("limit_total", ctypes.c_int64),
@@ -40,7 +41,7 @@ class SharedState(ctypes.Structure):
         """Reset it for a cell, before `cell` is set."""
         self.ceiling = self.workers = self.workers_growth = self.growing_pid = self.ended_count = 0
         self.started, self.start_private = started, private
-        self.wants_signal = self.importing = False
+        self.wants_signal = self.must_finish = self.nears_rlimit = False
 
     def request_stop(self, cell: int, limit: Usage) -> None:
         self.limit_name, self.limit_total, self.limit_used = limit.name.encode(), limit.total, limit.used
@@ -48,7 +49,7 @@ class SharedState(ctypes.Structure):
         self.stopped_cell = cell
 
     def needs_signal(self, cell: int) -> bool:
-        return bool(self.stopped_cell == cell or self.wants_signal)
+        return bool(self.stopped_cell == cell or self.wants_signal or self.nears_rlimit)
 
     def note_ended(self, pid: int) -> None:
         if self.ended_count < MOST_ENDED:

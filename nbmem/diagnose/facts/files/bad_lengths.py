@@ -131,7 +131,7 @@ def _code_around(scene: Scene, frame: Frame) -> str:
     if not ((parsed := frame.parsed) and (node := frame.node)):
         return "".join(linecache.getlines(frame.filename)[max(0, frame.line - _LINES_ABOVE) : frame.line])
     own, body = parsed.top_level(node), parsed.tree.body
-    code = [own] if parsed.function_of(node) else body[: body.index(own) + 1]
+    code = [own] if parsed.function_of(node) else body[: body.index(own) + 1][-_LINES_ABOVE:]
     return "\n".join(map(ast.unparse, scene.program.with_callees(*code)))
 
 
