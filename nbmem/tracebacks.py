@@ -40,18 +40,6 @@ def entries(error: BaseException) -> Iterator[TracebackType]:
         entry = entry.tb_next
 
 
-def supply_line_numbers(error: BaseException) -> None:
-    """An error that a signal raises can land on a jump that has no line, and IPython cannot show such a frame."""
-    outer = error.__traceback__
-    while outer is not None and (entry := outer.tb_next) is not None:
-        if (entry.tb_lineno or -1) < 0:
-            code = entry.tb_frame.f_code
-            earlier = [line for start, _, line in code.co_lines() if line and start <= entry.tb_lasti]
-            line = earlier[-1] if earlier else code.co_firstlineno
-            outer.tb_next = TracebackType(entry.tb_next, entry.tb_frame, entry.tb_lasti, line)
-        outer = entry
-
-
 def function_frames(error: BaseException) -> list[FrameType]:
     """The frames of the whole chain that have locals of their own."""
     frames = {id(entry.tb_frame): entry.tb_frame for linked in chain(error) for entry in entries(linked)}

@@ -61,7 +61,14 @@ class CellInterrupter:
         in_user_code = runs_user_code(frame)
         if in_user_code or sys.exc_info()[1] is None:
             self._wait_for_user_code()
-        return in_user_code and self._is_due
+        if not (frame and in_user_code and self._is_due):
+            return False
+        if frame.f_lineno is None and sys.gettrace() is None:
+            # A loop's jump may have no line, and IPython cannot show a traceback that ends there.
+            frame.f_trace = self._on_line
+            sys.settrace(lambda *_: None)
+            return False
+        return True
 
     def take_due(self) -> BaseException:
         if (postponed := self.postponed) is not None:
@@ -89,6 +96,12 @@ class CellInterrupter:
     def _wait_for_user_code(self) -> None:
         if sys.getprofile() is None and threading.get_ident() == self._thread:
             sys.setprofile(self._on_event)
+
+    def _on_line(self, frame: FrameType, event: str, _: object) -> None:
+        sys.settrace(None)
+        frame.f_trace = None
+        if event == "line" and self._is_due:
+            raise self.take_due()
 
     def _on_event(self, frame: FrameType, event: str, _: object) -> None:
         if is_notebook_frame(frame):

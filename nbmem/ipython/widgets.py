@@ -39,7 +39,7 @@ class RootBox:
         replace_children(self._box, [self._style, *(text(part) if isinstance(part, Piece) else part for part in parts)])
 
     def static_fallback(self, bundle: Bundle) -> Bundle:
-        hidden = f'<div class="nbmem-understudy" style="display:none">{bundle["text/html"]}</div>'
+        hidden = f'<div class="nbmem-static-copy" style="display:none">{bundle["text/html"]}</div>'
         return {"text/plain": "", "text/html": _style("static_fallback.css") + hidden}
 
     def close(self) -> None:

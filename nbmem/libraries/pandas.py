@@ -24,14 +24,14 @@ _QUERY = (
 
 
 def _wide_columns(table: Any) -> Iterator[Column]:
-    """Texts that repeat, and 64-bit integers that are small. Both are judged from a sample of the rows."""
+    """Texts that repeat, judged from a sample of the rows, and 64-bit integers that are all small."""
     rows = sys.modules["numpy"].random.default_rng(0).integers(len(table), size=min(len(table), _SAMPLE))
     wide = [index for index, dtype in enumerate(table.dtypes) if dtype.kind in "OUi" and dtype.name != "category"]
     for index in wide[:_MOST_COLUMNS]:
         name, sample = str(table.columns[index]), table.iloc[:, index].take(rows)
         size = describe(table.iloc[:, index]).bytes or 0
         if sample.dtype.kind == "i":
-            if sample.dtype.itemsize == 8 and sample.abs().max() < 2**14:
+            if sample.dtype.itemsize == 8 and table.iloc[:, index].agg(["min", "max"]).abs().max() < 2**14:
                 yield Column(name, size, size // 4, "int16")
         elif (
             all(type(text) is str for text in sample.dropna()[:100]) and (distinct := sample.nunique()) < len(rows) / 4

@@ -37,7 +37,7 @@ class Reserve:
     def __init__(self, limits: LimitProbe, most: int) -> None:
         self._limits, self._most = limits, most
         self._mapping: mmap.mmap | None = None
-        self.size = 0  # as it was last set aside
+        self.released = 0  # the bytes that are free only because it has been given up
 
     def refill(self) -> None:
         if self._mapping is None:
@@ -46,6 +46,7 @@ class Reserve:
 
     def release(self) -> None:
         if self._mapping is not None:
+            self.released = len(self._mapping)
             self._mapping.close()
             self._mapping = None
 
@@ -64,4 +65,4 @@ class Reserve:
                 self._mapping = mmap.mmap(-1, size)
             else:
                 self._mapping = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
-        self.size = len(self._mapping or b"")
+            self.released = 0

@@ -4,10 +4,11 @@ import sys
 import time
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from nbmem.errors import Refusal, contained
 from nbmem.probes import Probes
+from nbmem.probes.host import HostReading
 from nbmem.profile.forecast import forecast
 from nbmem.profile.line_meter import LineMeter
 from nbmem.profile.lines import line_uses
@@ -16,9 +17,19 @@ from nbmem.profile.timeline import Timeline
 from nbmem.profile.tracers import Tracer, start_tracer
 from nbmem.records import Cell, DeviceUse, HostUse, Limit, LineUse, Profile, Sample
 from nbmem.source.notebook import Notebook
+from nbmem.units import MIB
 
+_MOST_STATEMENTS = 200
 _WORKER_INTERVAL = 0.25
 _WORKER_DUTY = 0.02  # reading a large worker's page tables takes tens of milliseconds
+
+
+class StatementUse(NamedTuple):
+    """The host's resident bytes over the latest top-level statement."""
+
+    start: int
+    end: int
+    peak: int  # at least
 
 
 class Run:
@@ -36,6 +47,8 @@ class Run:
         self._timeline = Timeline()
         self._peaks = Peaks(probes.host, probes.devices, own_counters=exact_devices)
         self._shown_peaks: dict[str, int] = {}
+        self._statements = 0
+        self._at_statement: HostReading | None = None
         self._add_sample(0.0)
 
     def trace_lines(self, namespace: dict[str, Any], notebook: Notebook) -> None:
@@ -66,9 +79,19 @@ class Run:
             self._workers_due = now + max(_WORKER_INTERVAL, (time.thread_time() - spent) / _WORKER_DUTY)
         self._add_sample(now - self._clock)
 
-    def host_peak(self) -> int:
-        self._peaks.update()
-        return self._peaks.host.peak
+    def statement_started(self) -> None:
+        self._statements += 1
+        if 1 < self._statements <= _MOST_STATEMENTS:
+            self._at_statement = self._probes.host.read()
+
+    def statement_use(self, *, now: bool = False) -> StatementUse:
+        if now:
+            self._peaks.update()
+        host, start = self._peaks.host, self._at_statement
+        if start is None:
+            return StatementUse(host.start, host.end, host.peak)
+        # A peak that is no higher than an earlier statement's is not known.
+        return StatementUse(start.resident, host.end, host.peak if host.peak > start.peak + MIB else host.end)
 
     def snapshot(self) -> Profile:
         profile = self._profile()

@@ -7,7 +7,7 @@ from nbmem.errors import contained
 from nbmem.guard import Guard, Stop
 from nbmem.probes import Probes
 from nbmem.profile.history import ProfileLog
-from nbmem.profile.run import Run
+from nbmem.profile.run import Run, StatementUse
 from nbmem.profile.sampler import Sampler
 from nbmem.profile.statement_state import StatementState, StepCounter
 from nbmem.records import Cell, Profile
@@ -21,7 +21,7 @@ class Recording(NamedTuple):
     state: StatementState
     steps: dict[tuple[str, int], int]
     stop: Stop | None
-    host_peak: int  # before IPython showed the traceback, which takes memory too
+    host: StatementUse  # before IPython showed the traceback, which takes memory too
 
 
 @dataclass
@@ -29,7 +29,7 @@ class _Active:
     run: Run
     state: StatementState
     request: Request | None
-    peak_at_error: int | None = None
+    use_at_error: StatementUse | None = None
 
 
 class Recorder:
@@ -73,7 +73,7 @@ class Recorder:
     def note_error(self) -> None:
         if self._active is not None:
             with contained("Reading the peak"):
-                self._active.peak_at_error = self._active.run.host_peak()
+                self._active.use_at_error = self._active.run.statement_use(now=True)
 
     def finish(self, *, failed: bool) -> Recording | None:
         active, stop = self._active, self.abandon()
@@ -85,7 +85,8 @@ class Recorder:
             self._shell.namespace[active.request.output] = profile
         with contained("Showing the profile"):
             self._listener.run_finished(profile, active.request)
-        return Recording(profile, active.state, self._steps.steps(), stop, active.peak_at_error or profile.host.peak)
+        use = active.use_at_error or active.run.statement_use()
+        return Recording(profile, active.state, self._steps.steps(), stop, use)
 
     def abandon(self) -> Stop | None:
         """Stop watching, and keep no profile."""
@@ -109,6 +110,7 @@ class Recorder:
         if (active := self._active) is not None:
             with contained("Noting the start of a statement"):
                 self._steps.attach()
+                active.run.statement_started()
                 active.state.statement_started(filename)
 
     def _sample(self, run: Run) -> None:

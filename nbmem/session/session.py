@@ -3,7 +3,6 @@
 Healthy cells need nothing that scans, diagnoses or repairs, so that is imported at first use, and loading stays fast.
 """
 
-import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -22,7 +21,6 @@ from nbmem.session.recorder import Recorder, Recording
 from nbmem.shell import Shell
 from nbmem.source.masking import has_code_besides, line_of_magic
 from nbmem.source.notebook import Notebook
-from nbmem.tracebacks import supply_line_numbers
 
 if TYPE_CHECKING:
     from nbmem.session.memory_commands import MemoryCommands
@@ -92,8 +90,6 @@ class Session:
     def _showing_traceback(self) -> Iterator[None]:
         with self._traceback_reserve.lent(), self.recorder.guard.left_to_finish():
             self.recorder.note_error()
-            if (error := sys.exc_info()[1]) is not None:
-                supply_line_numbers(error)
             yield
 
     def cell_finished(self, error: BaseException | None) -> None:
@@ -154,10 +150,9 @@ class Session:
         from nbmem.diagnose.facts.capture import Circumstances, capture
         from nbmem.session.explain import explain
 
-        profile, state, steps, stop, peak = recording
-        run = Circumstances(
-            profile, state, steps, stop, peak, self.frames.earlier_error, self.spill_folder, self._reserve.size
-        )
+        profile, state, steps, stop, use = recording
+        released = self._reserve.released + self._traceback_reserve.released
+        run = Circumstances(profile, state, steps, stop, use, self.frames.earlier_error, self.spill_folder, released)
         if (scene := capture(error, run, self.shell, self.notebook, self.probes)) is None:
             return None
         self.frames.note_memory_error(error)

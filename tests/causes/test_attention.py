@@ -25,3 +25,8 @@ def test_the_scores_of_one_long_sequence(notebook):
 
 def test_many_short_sequences_are_a_matter_of_the_batch(notebook):
     assert CAUSE not in causes(notebook, MODEL + "states = torch.ones(400, 200, 32)", STEP)
+
+
+def test_a_method_may_call_its_object_anything(notebook):
+    setup = MODEL.replace("self", "me") + "states = torch.ones(1, 4000, 32)"
+    assert first(notebook, CAUSE, setup, STEP)["culprits"] == ["model"]

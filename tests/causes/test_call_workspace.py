@@ -35,3 +35,17 @@ def test_what_the_error_freed_as_it_rose_is_counted(notebook):
     incident = notebook.fail("total = np.add(np.ones(16_000_000), np.ones(16_000_000, np.int64))")
     assert "had taken about" in incident["findings"][0]["summary"]
     assert {part["label"]: part["bytes"] for part in incident["parts"]}["temporaries"] > 100 * 2**20
+
+
+@pytest.mark.cells_only("peaks are told apart only between the statements of a cell")
+def test_the_peak_of_an_earlier_statement_is_not_the_calls(notebook):
+    cell = "total = np.ones(16_000_000).sum()\nsteps = np.arange(20_000_000)"
+    notebook.ok("import numpy as np\nidle = np.ones(8_000_000)")
+    notebook.limit(135)
+    incident = notebook.fail(cell)
+    assert incident["findings"][0]["cause"] == "idle-objects"
+    assert "temporaries" not in [part["label"] for part in incident["parts"]]
+
+
+def test_a_raise_of_the_users_own_is_no_call(notebook):
+    assert notebook.causes("raise MemoryError('over my own budget')") == ["unknown"]

@@ -129,6 +129,13 @@ def test_is_quiet_when_nothing_piles_up(apart, cell):
     assert "growing-container" not in apart.causes(cell)
 
 
+def test_an_object_that_a_library_fills(apart):
+    apart.ok(NUMPY, "import queue\npending = queue.Queue()")
+    apart.limit(ROOM)
+    finding = apart.finding("for step in range(100):\n    piece = np.ones(1_000_000)\n    pending.put_nowait(piece)")
+    assert (finding["cause"], finding["culprits"][0]) == ("growing-container", "pending")
+
+
 @pytest.mark.parametrize(
     "hook", ["layer.register_forward_hook(lambda *seen: kept.append(seen[2]))", "layer.register_forward_hook(keep)"]
 )

@@ -22,3 +22,17 @@ def test_what_shares_the_old_value_is_named_with_it(notebook):
 @pytest.mark.parametrize("cell", ["data = data + 1", "first = data[0]\ndata = np.cumsum(data)"])
 def test_a_value_that_the_cell_reads_is_not_replaced(notebook, cell):
     assert CAUSE not in causes(notebook, LOAD.format(value=1), cell, 60)
+
+
+@pytest.mark.parametrize(
+    "cell", ["other = np.arange(15_000_000)\nif other[0]:\n    data = None", "data = np.arange(60_000_000)"]
+)
+@pytest.mark.cells_only("a function's result always replaces the caller's variable")
+def test_an_assignment_that_may_not_happen_or_would_not_fit_anyway(notebook, cell):
+    assert CAUSE not in causes(notebook, LOAD.format(value=1), cell, 60)
+
+
+@pytest.mark.cells_only("only the notebook's own variables are replaced objects")
+def test_each_step_of_a_loop_replaces_the_last(notebook):
+    found = first(notebook, CAUSE, "pass", "for step in range(3):\n    data = np.arange(15_000_000)", 170)
+    assert (found["fixes"], found["advice"][0]["code"]) == ([], "del data")

@@ -24,6 +24,12 @@ def test_repeated_texts(notebook):
     assert "{'town': 'category'}" in found["advice"][0]["code"]
 
 
+def test_one_large_number_keeps_its_column_wide(notebook):
+    setup = "table = pd.DataFrame({name: rng.integers(100, size=2_000_000) for name in ('price', *'abcdefg')})"
+    found = first(notebook, CAUSE, setup + "\ntable.loc[7, 'a'] = 10**12", SORT, 60)
+    assert "'a'" not in found["advice"][0]["code"] and "overflow" in found["advice"][0]["text"]
+
+
 def test_columns_that_need_their_width(notebook):
     setup = "table = pd.DataFrame({name: rng.integers(2**62, size=2_000_000) for name in ('price', *'abcdefg')})"
     assert CAUSE not in causes(notebook, setup, SORT, 60)

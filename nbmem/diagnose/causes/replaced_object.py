@@ -6,6 +6,7 @@ that loads a model or a table is run again.
 
 **Fix.** nbmem moves the old value out of the way, with the optimizers and views that share its memory, so it is still
 there if the cell fails again. A second fix deletes it first, and is only ever applied by its number.
+Where each step of a loop replaces the value, there is only advice.
 """
 
 from nbmem.diagnose.facts.record import Facts
@@ -15,7 +16,7 @@ from nbmem.units import format_bytes, listed
 
 
 def judge(facts: Facts) -> Finding | None:
-    if (old := in_the_way(facts, facts.unused_of("replaced"))) is None:
+    if (old := in_the_way(facts, facts.unused_of("replaced"))) is None or old.bytes < facts.shortfall:
         return None
     name, *others = old.names
     also = f", with {listed(others)}," if others else ""

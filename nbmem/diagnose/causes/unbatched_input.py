@@ -14,10 +14,14 @@ from nbmem.diagnose.facts.record import Facts
 from nbmem.records import Finding
 from nbmem.units import format_bytes, format_shape, plural
 
+_MANY_LAYERS = 100
+
 
 def judge(facts: Facts) -> Finding | None:
     if (whole := facts.whole_input) is None or (facts.batch and facts.batch.rows == whole.shape[0]):
         return None
+    if facts.activations and 0 < (whole.widest or 0) * whole.shape[0] * _MANY_LAYERS < facts.activations.saved:
+        return None  # the graph has grown over many passes, as in a solver or a recurrent net
     rows, failure = whole.shape[0], facts.failure
     summary = f"All {plural(rows, 'row')} of `{whole.name}` go through `{whole.callee}` at once"
     if whole.widest:

@@ -1,6 +1,6 @@
 """nbmem could not tell where the memory went.
 
-This is rare: it takes a failure with no line of yours in its traceback, or one whose account could not be taken.
+It takes a failure with no call of yours in its traceback, one whose account could not be taken, or a kernel's death.
 `%%memprofile` at the top of the cell shows which line takes the memory.
 """
 

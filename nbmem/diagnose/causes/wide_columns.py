@@ -1,7 +1,7 @@
 """A table that the cell uses stores its columns in far more memory than they need.
 
 **Evidence.** Columns of repeated texts, or of numbers that a narrower type holds exactly, could be stored in so much
-less memory that the cell would fit. Both are judged from a sample of each column.
+less memory that the cell would fit. Texts are judged from a sample of each column.
 
 **Fix.** Advice: the columns, and the type for each. Narrow integers can overflow in later arithmetic.
 """
@@ -30,7 +30,8 @@ def judge(facts: Facts) -> Finding | None:
         culprits=(table.name, *(column.name for column in columns)),
         advice=(
             Advice(
-                "Give the columns these types, best where the table is read or built.",
+                "Give the columns these types, best where the table is read or built."
+                + " Narrow integers can overflow in later arithmetic." * any(not one.distinct for one in columns),
                 f"{table.name} = {table.name}.astype({types!r})",
             ),
         ),

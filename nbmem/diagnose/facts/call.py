@@ -52,6 +52,8 @@ class Call(NamedTuple):
 def measure_call(scene: Scene) -> Call | None:
     if not (frames := [frame for frame in scene.user_frames if frame.text.strip()]):
         return None
+    if frames[-1] is scene.frames[-1] and isinstance(frames[-1].statement, ast.Raise) and not scene.requested:
+        return None  # the user's own `raise` asked for nothing
     frame, operands = frames[-1], dict(operands_of(*reversed(scene.user_frames)))
     inputs = [_input(scene, name, value) for name, value in operands.items() if value.kind in _DATA]
     inputs = sorted((one for one in inputs if one.shape or one.bytes >= MIB), key=lambda one: -one.bytes)[:_MOST]

@@ -1,5 +1,6 @@
 """From an error to the scene of a memory failure: its frames, the holders, and the account."""
 
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
@@ -8,17 +9,21 @@ from nbmem.diagnose.errors.parse import Failure, Suspect, suspect
 from nbmem.diagnose.facts.frames import capture_frames
 from nbmem.diagnose.facts.program import Program
 from nbmem.diagnose.facts.scene import Scene
+from nbmem.diagnose.facts.shortage import NOTABLE
 from nbmem.guard import Stop
 from nbmem.holders.passive import is_a
 from nbmem.probes import Probes
 from nbmem.profile.breakdown import split_device, take_account
 from nbmem.profile.holders import scan_shell
+from nbmem.profile.run import StatementUse
 from nbmem.profile.snapshot import StateChanges
 from nbmem.profile.statement_state import StatementState
-from nbmem.records import Account, EarlierError, Holders, Profile
+from nbmem.records import Account, EarlierError, Holders, Profile, Reference
 from nbmem.shell import Shell
 from nbmem.source.names import Site
 from nbmem.source.notebook import Notebook
+
+_FIXED_IN_SIZE = ("numpy.ndarray", "torch.Tensor", "pandas.DataFrame", str, bytes)
 
 
 @dataclass(frozen=True)
@@ -29,7 +34,7 @@ class Circumstances:
     state: StatementState
     steps: Mapping[tuple[str, int], int]
     stop: Stop | None
-    host_peak: int
+    host: StatementUse
     earlier_error: EarlierError | None
     spill_folder: str | None
     reserve: int
@@ -49,14 +54,18 @@ def capture(error: BaseException, run: Circumstances, shell: Shell, notebook: No
     account, held = _with_stated_device(account, failure, holders), holders.at(failure.place)
     program = Program(profile.cell, frames, notebook, shell.namespace)
     drift = run.state.drift(program.top_frame.filename if program.top_frame else None)
-    # The last error's frames went when this error displaced it, and were none of this cell's work.
-    displaced = run.earlier_error.holders.at(failure.place).total() if run.earlier_error else 0
+    made = _made(held, program, drift)
     if failure.resource == "gpu":
         rise, freed = _on_device(failure, account, profile)
-        unnamed = freed - displaced
+        kept = rise - freed
     else:
-        rise = run.host_peak - profile.host.start
-        unnamed = max(rise - _made(held, program, drift), _freed_on_host(failure, account, run) - displaced)
+        rise, freed = run.host.peak - profile.host.start, _freed_on_host(failure, account, run)
+        kept = run.host.end - profile.host.start
+    grown, grown_bytes = _grown_holder(held, made, program, kept - made.total())
+    # The last error's frames went when this error displaced it, and were none of this cell's work.
+    unnamed = freed - (run.earlier_error.holders.at(failure.place).total() if run.earlier_error else 0)
+    if failure.resource != "gpu":
+        unnamed = max(unnamed, min(rise - made.total() - grown_bytes, run.host.peak - run.host.start))
     return Scene(
         failure=failure,
         account=account,
@@ -74,6 +83,7 @@ def capture(error: BaseException, run: Circumstances, shell: Shell, notebook: No
         at_start=run.state.values,
         drift=drift,
         optimizer_steps=_steps(program.site, run.steps, notebook),
+        grown_holder=grown,
         earlier_error=run.earlier_error,
         spill_folder=run.spill_folder,
     )
@@ -119,18 +129,28 @@ def _on_device(failure: Failure, account: Account, profile: Profile) -> tuple[in
     return at_failure - use.start if use else 0, at_failure - now
 
 
-def _made(held: Holders, program: Program, drift: StateChanges) -> int:
-    """The bytes of the objects that the cell made or may have added to."""
+def _made(held: Holders, program: Program, drift: StateChanges) -> Holders:
+    """The objects that the cell is known to have made or added to."""
     grown = {note.name for note in drift.changed if note.is_length}
-    # No note was taken of what only a hook or a method names.
-    grown |= {name for name in program.ahead.names - drift.known.keys() if is_a(program.lookup(name), list, dict)}
-    return sum(
-        row.bytes
+    rows = (
+        row
         for row in held
-        if {"frame", "library"}.issuperset(row.origins)
+        if ("frame" in row.origins and {"frame", "library"}.issuperset(row.origins))
+        or (row.hidden and row.part("figures"))
         or row.made_in == program.cell.count
         or grown.intersection(row.variables)
     )
+    return Holders(tuple(rows))
+
+
+def _grown_holder(held: Holders, made: Holders, program: Program, unexplained: int) -> tuple[Reference | None, int]:
+    """An older object that the cell uses, and that holds about as much as the cell took and did not give back."""
+    sizes, known = Counter[Reference](), set(map(id, made))
+    for row in (row for row in held if id(row) not in known and not row.part("weights")):
+        used = (one for one in row.references if one.origin == "library" or one.name in program.ahead.names)
+        sizes.update({one: row.bytes for one in used if not is_a(program.lookup(one.name), *_FIXED_IN_SIZE)})
+    fitting = (item for item in sizes.most_common() if unexplained / 2 <= item[1] <= unexplained * 1.25)
+    return next(fitting, (None, 0)) if unexplained >= 2 * NOTABLE else (None, 0)
 
 
 def _freed_on_host(failure: Failure, account: Account, run: Circumstances) -> int:

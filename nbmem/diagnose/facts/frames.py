@@ -63,6 +63,12 @@ class Frame:
     def locals(self) -> Mapping[str, Any]:
         return dict(self.live.f_locals) if self.live and self.function != "<module>" else {}
 
+    @property
+    def instance(self) -> Any:
+        """A method's own object, whatever it calls that. For any other function, its first argument."""
+        code = self.live.f_code if self.live else None
+        return self.locals.get(code.co_varnames[0]) if code and code.co_argcount else None
+
     @cached_property
     def is_in_loop(self) -> bool:
         """Told from the bytecode, which a library's frames have too."""

@@ -27,7 +27,7 @@ class KnownCall(Generic[R]):
 def known_calls(scene: Scene, kind: type[R]) -> Iterator[KnownCall[R]]:
     """Outermost first."""
     rows = [(row, target, _code_of(target)) for row, target in known(kind)]
-    for caller, frame in zip(scene.frames, (*scene.frames[1:], None), strict=True):
+    for caller, frame in zip(scene.frames, (*scene.frames[1:], None), strict=False):
         written = [(call, caller.evaluate(call.func)) for call in caller.calls]
         for row, target, code in rows:
             node = next((call for call, callee in written if callee is target), None)

@@ -66,7 +66,7 @@ class Program:
         ]
         in_cells = [site.statement for site in running if not site.parsed.cell.path]
         # A model that no variable of the cell names may still be running, with its hooks.
-        models = [own for frame in self._frames if is_a(own := frame.locals.get("self"), "torch.nn.Module")]
+        models = [own for frame in self._frames if is_a(own := frame.instance, "torch.nn.Module")]
         found = self._reach([*self.rest, *in_cells], set().union(*map(words, opaque)), models[:1], True)
         return found._replace(code=list(dict.fromkeys([*filter(None, [self.site]), *running, *found.code])))
 

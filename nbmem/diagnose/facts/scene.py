@@ -11,7 +11,7 @@ from nbmem.diagnose.facts.shortage import Shortage
 from nbmem.holders.catalog import describe
 from nbmem.holders.children import nearby
 from nbmem.profile.snapshot import StateChanges
-from nbmem.records import Cell, EarlierError, Holders, Profile, Value
+from nbmem.records import Cell, EarlierError, Holders, Profile, Reference, Value
 from nbmem.shell import Shell
 from nbmem.source.names import Site
 
@@ -32,6 +32,7 @@ class Scene(Shortage):
     at_start: Mapping[str, int | float]  # "seen", "len(preds)" as the cell began
     drift: StateChanges
     optimizer_steps: int  # that the failed top-level statement made
+    grown_holder: Reference | None  # what the cell has filled, where no line of the user's shows that
     earlier_error: EarlierError | None
     spill_folder: str | None
     searches: dict[object, Any] = field(default_factory=dict)
@@ -89,6 +90,10 @@ class Scene(Shortage):
     def in_reach(self, depth: int) -> Iterator[tuple[str, Any]]:
         """Those variables and the locals of the user's frames, and what lies some keys or attributes beyond."""
         return nearby([*self.used, *(item for frame in self.user_frames for item in frame.locals.items())], depth=depth)
+
+    def held_by(self, identity: int) -> int:
+        """The bytes that an object with a name keeps alive, in the place that ran out."""
+        return sum(row.bytes for row in self.held if any(one.identity == identity for one in row.references))
 
     def name_of(self, identity: int) -> str | None:
         """What the user calls an object that turned up in a library's frame."""

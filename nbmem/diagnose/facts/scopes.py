@@ -69,7 +69,7 @@ def running_scopes(scene: Scene) -> list[RunningScope]:
         parsed, node, statement = frame.parsed, frame.node, frame.statement
         if not (parsed and node and statement):
             continue
-        if frame.function == "forward" and is_a(frame.locals.get("self"), "torch.nn.Module"):
+        if frame.function == "forward" and is_a(frame.instance, "torch.nn.Module"):
             break
         if not frame.function.startswith("<") or frame.function == "<module>":
             scopes.append(RunningScope(frame, frame, parsed, node, statement, frame.values))

@@ -102,27 +102,20 @@ def _replaced_names(scene: Scene) -> set[str]:
         return set()
     first = program.rest[0]
     is_plain = first is frame.statement or (only_sets_modes(first) and frame.statement in first.body)  # type: ignore[attr-defined]
-    earlier = (
+    earlier = [
         node
         for node in walk_scope(first)
         if isinstance(node, ast.stmt) and node.end_lineno and node.end_lineno < frame.statement.lineno
-    )
+    ]
     begun = bound_names(*earlier) if is_plain and not hasattr(frame.statement, "body") else bound_names(first)
+    if isinstance(frame.statement, ast.Assign):
+        begun -= bound_names(frame.statement) - bound_names(*earlier)  # in a loop, the value is the last step's
+    # An assignment under a condition may never happen.
+    sure = (one for one in program.rest if not isinstance(one, ast.If | ast.Try | ast.For | ast.While))
     fresh = fresh_names(touch for statement in program.rest for touch in touches(statement)) - begun
-    if not (fresh := {name for row in scene.held if row.bytes >= MIB for name in row.variables} & fresh):
-        return set()
+    fresh &= bound_names(frame.statement, *sure) & {name for row in scene.held for name in row.variables}
     # A function may read the old value as a global.
-    called = program.reached((call.func for call in calls(first)), through_objects=True).names
-    return (
-        fresh
-        - called
-        - {
-            name
-            for statement in program.rest
-            if hasattr(statement, "body")
-            for name in bound_names(getattr(statement, "target", ast.Pass()))
-        }
-    )
+    return fresh and fresh - program.reached((call.func for call in calls(first)), through_objects=True).names
 
 
 def _sharing(scene: Scene) -> list[list[Holder]]:

@@ -57,12 +57,13 @@ def _move(scene: Scene, groups: Sequence[Unused]) -> Iterator[Fix]:
     destinations = Destinations(scene.spill_folder, scene.account.host.limit, scene.account.devices)
     where = "disk" if destinations.away_from(scene.place, chosen.bytes) == "disk" else "the CPU"
     title = f"Move {'the old ' * (chosen.kind == 'replaced')}{listed(chosen.names)} to {where}"
+    is_only_replaced = chosen.kind == "replaced" and len(chosen.names) == 1
     meanwhile = "Reading may be slower" if scene.place == "host" else "It stays off the GPU"
     note = f"Every value is kept. {meanwhile} until `%nbmem restore {' '.join(chosen.names)}`."
     yield Fix(
         title,
         "same-results",
-        note="It is kept there until the new value replaces it." if chosen.kind == "replaced" else note,
+        note="It is kept there until the new value replaces it." if is_only_replaced else note,
         frees=chosen.bytes,
         actions=(Offload(title, chosen.names, scene.place),),
         lasting_code=_deletion(chosen),
@@ -84,6 +85,8 @@ def _movable_bytes(names: tuple[str, ...], scene: Scene, deadline: float) -> int
 
 def _deletion(group: Unused) -> str:
     if group.kind == "replaced":
-        return f"{' = '.join(group.names)} = None  # at the top of the cell, to let go of the old value first"
+        name, *others = group.names
+        code = f"{name} = None  # at the top of the cell, to let go of the old value first"
+        return code + (f"\n# it must also be taken out of {', '.join(others)}" if others else "")
     code = f"del {', '.join(group.names)}  # before the failed line; first save what later cells need"
     return code + ("\n# and do not display it as a cell's last value, or Out keeps it" if group.outputs else "")

@@ -61,12 +61,18 @@ def _matrix(scene: Scene, step: Evaluation, node: ast.expr) -> Densified | None:
     is_written = isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute) and last_name(node) in _DENSIFIERS
     owner = step.shapes.arguments(node)[0] if isinstance(node, ast.Call) and is_written else None
     matrix = frame.values.get("self") if frame else step.shapes.of(owner) if owner else None
-    if matrix is None or not matrix.shape or (size := scene.blamed_size(matrix.shape, matrix.dtype)) is None:
+    if matrix is not None and matrix.shape:
+        shape, sparse = matrix.shape, matrix.bytes or 0
+    elif owner and (other := step.shapes.values.get(ast.unparse(owner))) and scene.failure.shape:
+        shape, sparse = scene.failure.shape, scene.held_by(other.identity)  # a sparse type that nbmem does not know
+    else:
         return None
-    if (sparse := matrix.bytes or 0) * _SPARSER > size:
+    if (
+        size := scene.blamed_size(shape, matrix.dtype if matrix else None)
+    ) is None or not 0 < sparse * _SPARSER <= size:
         return None
     return Densified(
-        "matrix" if owner else "matrix-in-library", last_name(node), label(owner or node), matrix.shape, size, sparse
+        "matrix" if owner else "matrix-in-library", last_name(node), label(owner or node), shape, size, sparse
     )
 
 

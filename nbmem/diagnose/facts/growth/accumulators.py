@@ -58,7 +58,8 @@ def accumulators(scene: Scene) -> list[Accumulator]:
         return []
     found: dict[int, list[Candidate]] = {}
     for one in candidates(scene):
-        if one.target is not MISSING and describe(one.target).kind not in _NEVER:
+        has_grown = scene.grown_holder is not None and scene.grown_holder.identity == id(one.target)
+        if has_grown or (one.target is not MISSING and describe(one.target).kind not in _NEVER):
             found.setdefault(id(one.target), []).append(one)
     census = _Census(scene, frozenset(found))
     # A library has many locals, and the scan has weighed each already.

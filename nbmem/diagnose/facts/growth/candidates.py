@@ -1,6 +1,7 @@
 """The live objects that the running loops may have been adding to."""
 
 import ast
+import sys
 from collections.abc import Iterator, Mapping
 from types import FunctionType
 from typing import Any, NamedTuple
@@ -12,7 +13,7 @@ from nbmem.diagnose.facts.scene import Scene
 from nbmem.diagnose.facts.scopes import RunningScope, running_scopes
 from nbmem.holders.callees import closure_of
 from nbmem.holders.children import nearby
-from nbmem.holders.passive import class_attribute, is_a, resolve
+from nbmem.holders.passive import attribute, class_attribute, is_a, resolve
 from nbmem.libraries.rows import Sizing
 from nbmem.source.additions import Addition, additions, carried_states
 from nbmem.source.names import calls, global_reads, root_name, walk_scope
@@ -36,8 +37,11 @@ def candidates(scene: Scene) -> Iterator[Candidate]:
     yield from _of_running_code(scene)
     if any(scope.repeats for scope in running_scopes(scene)) or any(frame.is_in_loop for frame in scene.frames):
         yield from _of_called_code(scene)
-        yield from _caches(scene)
+        yield from _grown(scene)
         yield from _of_libraries(scene)
+    if not scene.frames:  # the cell swallowed the error
+        made = (row for row in scene.held if row.made_in == scene.cell.count)
+        yield from (Candidate(name, scene.namespace[name]) for row in made for name in row.variables[:1])
     lengthened = (note.path for note in scene.drift.changed if note.is_length)
     yield from (Candidate(path, scene.program.lookup(path)) for path in lengthened)
 
@@ -90,7 +94,11 @@ def _scopes_of(
         )
 
 
-def _caches(scene: Scene) -> Iterator[Candidate]:
+def _grown(scene: Scene) -> Iterator[Candidate]:
+    """An object that fills itself, such as a cache or a metric, and the caches that the running loops call."""
+    if holder := scene.grown_holder:
+        module, _, name = holder.name.rpartition(".")
+        yield Candidate(holder.name, attribute(sys.modules.get(module), name) if module else scene.program.lookup(name))
     for scope in running_scopes(scene):
         for call in calls(scope.loops[-1] if scope.loops else scope.statement):
             if is_a(function := scope.evaluate(call.func), "functools._lru_cache_wrapper"):

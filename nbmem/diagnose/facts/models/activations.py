@@ -54,7 +54,7 @@ def measure_activations(scene: Scene) -> Activations | None:
     in_backward = any(frame.function == "backward" for frame in scene.frames)
     if not (grad_enabled(scene) or in_backward) or (saved := _saved(scene)) < _LEAST_SAVED:
         return None
-    forward, running = forward_pass(scene), [frame.locals.get("self") for frame in model_calls(scene)]
+    forward, running = forward_pass(scene), [frame.instance for frame in model_calls(scene)]
     first = next((one for one in forward.inputs.values() if one.shape), None) if forward else None
     return Activations(
         model=next((name for model in running[:1] if (name := scene.name_of(id(model)))), ""),
@@ -105,7 +105,7 @@ def measure_attention(scene: Scene) -> Attention | None:
     """A request for a score for each pair of positions, in a frame that has queries and keys of that length."""
     if not (running := model_calls(scene)):
         return None
-    layer = running[-1].locals.get("self")
+    layer = running[-1].instance
     for frame in reversed(scene.frames[scene.frames.index(running[0]) :]):
         shapes = [value.shape for value in frame.values.values() if value.kind == "tensor" and value.shape]
         for scores in _score_shapes(shapes):

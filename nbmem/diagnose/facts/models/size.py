@@ -72,7 +72,7 @@ def measure_model(scene: Scene) -> ModelSize | None:
 def _stage(scene: Scene) -> Stage | None:
     stage: Stage | None = None
     for frame in scene.own_frames:
-        own = frame.locals.get("self")
+        own = frame.instance
         if is_a(own, _OPTIMIZER):
             stage = "stepping"
         elif is_a(own, MODULE) and frame.function == "_apply":
@@ -99,7 +99,7 @@ def _in_reach(scene: Scene) -> Iterator[tuple[str, object]]:
 def _is_being_made(scene: Scene, model: object) -> bool:
     """A model that an earlier statement finished is in the way, and no part of this one."""
     return not any(value is model for value in scene.namespace.values()) or any(
-        frame.locals.get("self") is model for frame in scene.own_frames
+        frame.instance is model for frame in scene.own_frames
     )
 
 
