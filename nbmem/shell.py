@@ -165,11 +165,11 @@ class Shell:
 
         return self._wrap("showtraceback", showtraceback)
 
-    def before_each_statement(self, note: Callable[[str], None]) -> Callable[[], None]:
-        """Call `note` with the file name of each top-level statement that is about to run. Returns the way to stop."""
+    def before_each_statement(self, note: Callable[[CodeType], None]) -> Callable[[], None]:
+        """Call `note` with each top-level statement that is about to run. Returns the way to stop."""
 
         def run_code(run: Callable[..., Any], code: CodeType, *arguments: Any, **options: Any) -> Any:
-            note(code.co_filename)
+            note(code)
             return run(code, *arguments, **options)  # a coroutine, so this frame is gone before the statement runs
 
         return self._wrap("run_code", run_code)

@@ -1,12 +1,17 @@
 """Walking an exception's chain and frames, and letting go of what they hold."""
 
+import dis
 import re
 from collections.abc import Iterator
 from contextlib import suppress
 from types import CodeType, FrameType, TracebackType
+from typing import TypeVar
+
+E = TypeVar("E", bound=BaseException)
 
 _LONGEST_CHAIN = 50
 _MACHINERY = ("IPython.", "ipykernel.", "nbmem.", "decorator")
+_LOOP_JUMPS = ("JUMP_BACKWARD", "JUMP_ABSOLUTE", "POP_JUMP_BACKWARD_IF_TRUE", "POP_JUMP_IF_TRUE")
 _INSTALLED = re.compile(r"[\\/](site-packages|dist-packages|python\d\.\d+t?|Lib)[\\/]|^<|\.(pyx|pxi)$")
 
 
@@ -18,6 +23,20 @@ def is_users_file(filename: str) -> bool:
 def function_name(code: CodeType) -> str:
     """IPython 7.34 calls a cell's top level `<cell line: 3>`, where Python says `<module>`."""
     return "<module>" if code.co_name.startswith("<cell line") else code.co_name
+
+
+def is_in_loop(code: CodeType, instruction: int) -> bool:
+    """Told from the bytecode, which a library's frames have too."""
+    jumps = (one for one in dis.get_instructions(code) if one.opname in _LOOP_JUMPS)
+    return any(one.argval <= instruction <= one.offset for one in jumps)
+
+
+def raised_at(statement: CodeType, namespace: dict[str, object], error: E) -> E:
+    """Give an error the traceback of a top-level statement that has just ended."""
+    line = min((line for _, _, line in statement.co_lines() if line), default=1)
+    with suppress(type(error)):
+        exec(compile("\n" * (line - 1) + "raise error", statement.co_filename, "exec"), namespace, {"error": error})
+    return error
 
 
 def chain(error: BaseException) -> list[BaseException]:

@@ -6,14 +6,12 @@ import os
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from types import FrameType
+from types import CodeType, FrameType
 
 import psutil
 
 from nbmem.errors import contained
-from nbmem.guard.allocation_hooks.install import allocation_hooks
-from nbmem.guard.allocation_hooks.policy import AllocationPolicy
-from nbmem.guard.allocation_hooks.trampoline import trampolines_work_here
+from nbmem.guard.allocation_hooks.install import IS_BUILT, Answer, allocation_hooks
 from nbmem.guard.black_box import BlackBox, left_behind, notebook_keys
 from nbmem.guard.footprint import Footprint
 from nbmem.guard.frames import runs_user_code
@@ -23,12 +21,16 @@ from nbmem.guard.loader_signals import LoaderSignals
 from nbmem.guard.monitor import rlimit
 from nbmem.guard.signals import StopSignal
 from nbmem.guard.small_objects import SmallObjects
-from nbmem.guard.stops import Stop
+from nbmem.guard.stops import MemoryStop, Stop
 from nbmem.guard.supervisor import Supervisor
 from nbmem.probes.limits import LimitProbe
 from nbmem.probes.procfs import Usage
 from nbmem.records import Cell, Incident, Limit, Process
+from nbmem.tracebacks import raised_at
 from nbmem.units import format_bytes
+
+if IS_BUILT:
+    from nbmem.guard.allocation_hooks.policy import AllocationPolicy
 
 _open_guards: set["Guard"] = set()
 
@@ -39,9 +41,8 @@ class _Run:
     cell: Cell
     guarded: bool
     interrupter: CellInterrupter
-    policy: AllocationPolicy
     small_objects: SmallObjects
-    refused: Stop | None = None
+    stop: Stop | None = None  # where the kernel itself, and not the monitor, saw the need
 
 
 class Guard:
@@ -53,6 +54,9 @@ class Guard:
         self._supervisor = Supervisor(limits, self._signal.send, self._notify)
         self._state = self._supervisor.state
         self._footprint = Footprint()
+        self._policy = AllocationPolicy(self._state, limits) if IS_BUILT else None
+        self.spill_folder: str | None = None
+        self._refusal: Stop | None = None
         self._imports = ImportHook(self._on_import)
         self._box: BlackBox | None = None
         self._stopping = self._recording = False
@@ -62,7 +66,7 @@ class Guard:
         self.own_pids = self._supervisor.pids
         _open_guards.add(self)
 
-    def configure(self, *, stop: bool, record: bool) -> None:
+    def configure(self, *, stop: bool, record: bool, hooks: bool = False) -> None:
         """Take up the options and the present `limits.host_limit`, also for a cell that is running."""
         if self not in _open_guards:
             return
@@ -71,13 +75,14 @@ class Guard:
         if record != self._recording or (stop != self._stopping and not self._box):
             self._restart_monitor(stop, record)
         self._stopping, self._recording = stop, record
+        if stop and hooks:
+            allocation_hooks.install(self._answer)
+        else:
+            allocation_hooks.uninstall()
         if stop:
             self._signal.install()
             self._imports.install()
-            if trampolines_work_here():
-                allocation_hooks.install(self._refuses, self._raise_later)
         else:
-            allocation_hooks.uninstall()
             self._imports.uninstall()
             self._loader_signals.unwrap()
         if self._run:
@@ -102,8 +107,9 @@ class Guard:
         self._stop, self._serial = None, self._serial + 1
         self._imports.forget()
         self._state.begin(time.monotonic(), self._footprint.read())
-        policy, small_objects = AllocationPolicy(self._state, self._limits), SmallObjects(self._limits)
-        self._run = _Run(self._serial, cell, guarded, CellInterrupter(self._explain), policy, small_objects)
+        if self._policy:
+            self._policy.cell_started(self.spill_folder)
+        self._run = _Run(self._serial, cell, guarded, CellInterrupter(self._explain), SmallObjects(self._limits))
         self._enable(self._run)
         if self._box:
             self._box.cell_started(self._serial, cell)
@@ -119,6 +125,9 @@ class Guard:
         allocation_hooks.disable()
         run.interrupter.finish()
         self._stop = self._outcome(run)
+        if self._policy:
+            self._refusal = None if self._stop else self._policy.refusal
+            self._policy.cell_finished()
         self._run = None
         if self._box:
             self._box.cell_finished(run.serial)
@@ -136,7 +145,30 @@ class Guard:
         finally:
             self._state.must_finish = False
 
+    def sample(self) -> None:
+        """From the sampler's thread. A statement that does not loop is left to finish, and `stop_after` sees to it."""
+        if (run := self._run) is None or not (self._policy and self._policy.has_blocks_on_disk):
+            return
+        if run.interrupter.is_in_loop() and (stop := self._overflow(run, now=False)):
+            self._request_stop(run, stop)
+
+    def stop_after(self, statement: CodeType | None, namespace: dict[str, object]) -> MemoryStop | None:
+        """Between two top-level statements: the error to raise, if the first has filled a block on disk."""
+        allocation_hooks.renew()
+        if (run := self._run) is None or statement is None or (stop := self._overflow(run, now=True)) is None:
+            return None
+        run.stop = dataclasses.replace(stop, statement_finished=True)
+        return raised_at(statement, namespace, MemoryStop(stop.message))
+
+    def take_refusal(self) -> Stop | None:
+        """The last cell's latest refusal. Unless it is taken as the reason for a failure, it gets a notice."""
+        refusal, self._refusal = self._refusal, None
+        return refusal
+
     def take_notices(self) -> list[str]:
+        if refusal := self.take_refusal():
+            size, limit = format_bytes(refusal.requested), refusal.limit
+            self._notify(f"A request for {size} was refused, as it would pass {limit.name}. The cell handled that.")
         notices, self._notices = self._notices, []
         return notices
 
@@ -175,19 +207,21 @@ class Guard:
             self._signal.install()
             allocation_hooks.enable(self._smallest_limit)
 
-    def _refuses(self, size: int, caller: FrameType | None) -> bool:
-        run = self._run
-        if run is None or (limit := run.policy.limit_exceeded_by(size, caller)) is None:
-            return False
-        run.refused = run.refused or Stop(limit, size, self._state.workers)
-        self._state.request_stop(run.serial, Usage(limit.name, limit.total, limit.used))
-        run.interrupter.request_stop(already_raising=True)
-        return True
+    def _answer(self, size: int, is_zeroed: bool, caller: FrameType | None) -> Answer:
+        if (run := self._run) is None or (policy := self._policy) is None:
+            return None
+        answer = policy.answer(size, is_zeroed, caller)
+        if answer is False and policy.refusal and policy.is_ignored:
+            self._request_stop(run, policy.refusal)
+            run.interrupter.request_stop(already_raising=True)
+        return answer
 
-    def _raise_later(self, exception: BaseException) -> None:
-        if self._run:
-            self._run.interrupter.postpone(exception)
-            self._state.wants_signal = True
+    def _overflow(self, run: _Run, *, now: bool) -> Stop | None:
+        return self._policy.overflow(now=now) if self._policy and self._state.guarded and not run.stop else None
+
+    def _request_stop(self, run: _Run, stop: Stop) -> None:
+        run.stop = run.stop or stop
+        self._state.request_stop(run.serial, Usage(stop.limit.name, stop.limit.total, stop.limit.used))
 
     def _on_signal(self, _: int, frame: FrameType | None) -> None:
         if (interrupter := self._handle_signal(frame)) and interrupter.may_raise_in(frame):
@@ -212,9 +246,6 @@ class Guard:
                 state.nears_rlimit = False
                 if runs_user_code(frame) and not state.must_finish and (error := run.small_objects.error_due()):
                     run.interrupter.postpone(error)
-            if state.wants_signal and run.interrupter.postponed is None:
-                state.wants_signal = False
-                self._enable(run)
         return run.interrupter
 
     def _explain(self) -> str:
@@ -223,14 +254,16 @@ class Guard:
     def _requested_stop(self) -> Stop:
         state = self._state
         limit = Limit(state.limit_name.decode(), state.limit_total, state.limit_used, kills=True)
-        stop = (self._run and self._run.refused) or Stop(limit, workers=state.workers_at_stop)
+        stop = (self._run and self._run.stop) or Stop(limit, workers=state.workers_at_stop)
         ended = tuple(state.ended[: state.ended_count])
         return dataclasses.replace(stop, ended_workers=ended, growing_process=self._growing_process())
 
     def _outcome(self, run: _Run) -> Stop | None:
         state = self._state
+        if run.stop and run.stop.statement_finished:
+            return run.stop
         if state.stopped_cell == run.serial:
-            if run.interrupter.has_acted or state.ended_count or state.rlimit_cell == run.serial:
+            if run.stop or run.interrupter.has_acted or state.ended_count or state.rlimit_cell == run.serial:
                 return self._requested_stop()
             used, total = format_bytes(state.limit_used), format_bytes(state.limit_total)
             self._notify(f"The cell finished with memory nearly full: {used} of {total}.")

@@ -11,6 +11,7 @@ from types import FrameType
 from nbmem.guard.frames import is_notebook_frame, runs_user_code
 from nbmem.guard.stops import MemoryStop
 from nbmem.guard.threads import CellThreads
+from nbmem.tracebacks import is_in_loop
 
 _CLEAN_UP_SECONDS = 5
 
@@ -50,6 +51,13 @@ class CellInterrupter:
         self.cancel()
         if was_stopping:
             self.has_acted |= self._threads.stop_finally()
+
+    def is_in_loop(self) -> bool:
+        """From another thread: whether the notebook's own code is in a loop."""
+        frame: FrameType | None = sys._current_frames().get(self._thread)
+        while frame and not (is_notebook_frame(frame) and is_in_loop(frame.f_code, frame.f_lasti)):
+            frame = frame.f_back
+        return frame is not None
 
     def stop_threads(self) -> None:
         self.has_acted |= self._threads.stop()

@@ -21,6 +21,7 @@ class Stop(Record):
     workers: int = 0  # the bytes that workers held
     ended_workers: tuple[int, ...] = ()
     growing_process: Process | None = None  # set when another process is the one growing
+    statement_finished: bool = False  # it came just after the statement, which must not run again
 
     @property
     def message(self) -> str:

@@ -63,7 +63,10 @@ class Extension:
         session.frames.releases = options.release_frames
         session.spill_folder = options.spill_folder
         with contained("The guard"):
-            session.recorder.guard.configure(stop=options.guard, record=options.black_box)
+            session.recorder.guard.spill_folder = options.spill_folder
+            session.recorder.guard.configure(
+                stop=options.guard, record=options.black_box, hooks=options.allocator_hooks
+            )
 
     def _pre_run_cell(self, info: Any) -> None:
         with contained("Starting to profile the cell"):

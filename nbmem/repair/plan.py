@@ -54,10 +54,19 @@ class Planner:
         with contained("Planning a fix"):
             if self._site and self._rewind:
                 try:
-                    return _planned(fix, self._site, self._rewind)
+                    return self._planned(fix, self._site, self._rewind)
                 except UnsafeEdit:
                     return None
         return None
+
+    def _planned(self, fix: Fix, site: Site, rewind: Rewind) -> Fix:
+        if not (self._scene.stop and self._scene.stop.statement_finished):
+            return _planned(fix, site, rewind)
+        if not fix.edits:
+            return _planned(fix, site, Rewind(), skips_statement=True)
+        if rewind.caveats:
+            raise UnsafeEdit("the statement has finished, and would be applied twice")
+        return _planned(fix, site, rewind)
 
 
 def _as_advice(fix: Fix) -> Advice:
@@ -74,10 +83,11 @@ def _as_advice(fix: Fix) -> Advice:
     return Advice(text.strip(), "\n".join(line for diff in diffs for line in diff))
 
 
-def _planned(fix: Fix, site: Site, rewind: Rewind) -> Fix:
+def _planned(fix: Fix, site: Site, rewind: Rewind, *, skips_statement: bool = False) -> Fix:
     cell = site.parsed.cell
     own = next((edit for edit in fix.edits if edit.cell == cell), Edit(cell, ()))
-    edited, resume_at = _parse_edited(own), own.moved(site.parsed.start(site.statement))
+    position = site.parsed.end(site.statement) if skips_statement else site.parsed.start(site.statement)
+    edited, resume_at = _parse_edited(own), own.moved(position)
     done = [statement for statement in edited.tree.body if edited.end(statement) <= resume_at]
     rest = edited.tree.body[len(done) :]
     definitions = [
@@ -90,7 +100,9 @@ def _planned(fix: Fix, site: Site, rewind: Rewind) -> Fix:
     resets = [action for action in rewind.actions if isinstance(action, Run) and action.binds]
     actions = (*definitions, *resets, *fix.actions, *(action for action in rewind.actions if action not in resets))
     edits = [f"Edit {edit.cell.label}" for edit in fix.edits]
-    resume = f"Resume {cell.label} at line {first_line(rest[0])}" if done or inner else f"Run {cell.label} again"
+    resume = f"Run {cell.label} again" if rest else f"Leave {cell.label}, which has nothing more to run"
+    if rest and (done or inner):
+        resume = f"Resume {cell.label} at line {first_line(rest[0])}"
     return replace(
         fix,
         effect=max(fix.effect, "changes-meaning" if rewind.caveats else fix.effect, key=EFFECTS.index),

@@ -1,10 +1,11 @@
 """Watches one run at a time: profiles it, guards it, and notes what a diagnosis would need."""
 
 from dataclasses import dataclass
+from types import CodeType
 from typing import NamedTuple
 
 from nbmem.errors import contained
-from nbmem.guard import Guard, Stop
+from nbmem.guard import Guard, MemoryStop, Stop
 from nbmem.probes import Probes
 from nbmem.profile.history import ProfileLog
 from nbmem.profile.run import Run, StatementUse
@@ -30,6 +31,7 @@ class _Active:
     state: StatementState
     request: Request | None
     use_at_error: StatementUse | None = None
+    statement: CodeType | None = None  # the latest at the top level
 
 
 class Recorder:
@@ -106,14 +108,24 @@ class Recorder:
         self._steps.close()
         self.guard.close()
 
-    def _statement_started(self, filename: str) -> None:
+    def late_stop(self) -> MemoryStop | None:
+        """The guard's stop for the top-level statement that has just ended."""
+        with contained("The guard"):
+            return self.guard.stop_after(self._active.statement if self._active else None, self._shell.namespace)
+        return None
+
+    def _statement_started(self, code: CodeType) -> None:
+        if stop := self.late_stop():
+            raise stop
         if (active := self._active) is not None:
+            active.statement = code
             with contained("Noting the start of a statement"):
                 self._steps.attach()
                 active.run.statement_started()
-                active.state.statement_started(filename)
+                active.state.statement_started(code.co_filename)
 
     def _sample(self, run: Run) -> None:
         run.sample()
+        self.guard.sample()
         self._steps.attach()  # the statement itself may have imported torch
         self._listener.run_progressed(run.snapshot)

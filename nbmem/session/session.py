@@ -101,6 +101,8 @@ class Session:
 
     def swallowed_stop(self) -> BaseException | None:
         """A run that the guard cut short has data missing, so it fails even if it caught the exception."""
+        if late := self.recorder.late_stop():
+            return late
         if self.recorder.cell is None or (stop := self.recorder.guard.cell_finished()) is None:
             return None
         return self.frames.new_error() or MemoryStop(stop.message)
@@ -147,10 +149,13 @@ class Session:
         return incident
 
     def _diagnose(self, error: BaseException, recording: Recording) -> Incident | None:
+        from nbmem.diagnose.errors.parse import suspect
         from nbmem.diagnose.facts.capture import Circumstances, capture
         from nbmem.session.explain import explain
 
         profile, state, steps, stop, use = recording
+        if stop is None and (found := suspect(error)) and found.failure.resource == "host":
+            stop = self.recorder.guard.take_refusal()
         released = self._reserve.released + self._traceback_reserve.released
         run = Circumstances(profile, state, steps, stop, use, self.frames.earlier_error, self.spill_folder, released)
         if (scene := capture(error, run, self.shell, self.notebook, self.probes)) is None:

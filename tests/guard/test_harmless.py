@@ -13,6 +13,10 @@ pytestmark = linux_only
         "a = np.zeros(3000 << 17)\na[:1000] = 1",
         "a = np.empty(3000 << 17)\na[:1000] = 1",
         "from numpy import empty as reserve\na = reserve(\n    3000 << 17\n)",
+        "a = np.ma.empty(800 << 17)\nb = np.recarray(800 << 17, dtype=[('x', 'f8')])",
+        "open('short.txt', 'w').write('x')\na = np.fromfile('short.txt', 'u1', count=800 << 20)",
+        "def make(how, size):\n    return how(size)\na = make(np.empty, 800 << 17)",
+        "a = np.zeros(600 << 17)\ntotal = a.sum()\nassert total == 0",
         "a = block(100)\nsparse = np.zeros(3000 << 17)\nb = a + 1",
         "a = block(200)\ndel a\nb = block(200)",
         "for _ in range(5):\n    total = (block(100) * 2).sum()",
@@ -33,11 +37,10 @@ def test_work_that_fits_is_left_alone(tight, code):
 def test_a_forked_child_has_no_guard_and_no_limit(tight):
     tight.ok(
         """
-        import functools, resource
-        reserve = functools.partial(np.empty)  # which the kernel itself would be refused
+        import resource
         if (child := os.fork()) == 0:
             unlimited = resource.getrlimit(resource.RLIMIT_DATA)[0] == resource.RLIM_INFINITY
-            os._exit(0 if unlimited and reserve(800 << 17).size else 1)
+            os._exit(0 if unlimited and block(300).size else 1)
         assert os.waitpid(child, 0)[1] == 0
         """
     )

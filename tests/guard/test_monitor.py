@@ -133,9 +133,9 @@ def test_another_process_that_grows_is_named_and_never_signalled(start_kernel, t
 def test_on_other_systems_a_thread_guards_host_limit(start_kernel, platform):
     kernel = start_kernel()
     kernel.ok(
-        PRELUDE + "import types, signal\n"
-        "from nbmem.guard import supervisor\nfrom nbmem.guard.allocation_hooks import trampoline\n"
-        f"trampoline.sys = supervisor.sys = types.SimpleNamespace(platform={platform!r})\n"
+        PRELUDE + "import types, signal\nsys.modules['nbmem._native'] = None\n"
+        "from nbmem.guard import supervisor\n"
+        f"supervisor.sys = types.SimpleNamespace(platform={platform!r})\n"
         + ("vars(signal).pop('pthread_kill', None)" if platform == "win32" else ""),
         "%load_ext nbmem",
     )

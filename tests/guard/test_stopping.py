@@ -78,10 +78,12 @@ def test_a_swallowed_stop_fails_the_cell_even_when_another_profiler_has_the_hook
         tight,
         """
         sys.setprofile(lambda *event: None)
-        try:
-            big = block(800)
-        except MemoryError:
-            sys.setprofile(None)
+        for _ in range(5):
+            try:
+                big = block(800)
+            except MemoryError:
+                pass
+        sys.setprofile(None)
         """,
     )
 

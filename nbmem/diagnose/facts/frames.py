@@ -1,7 +1,6 @@
 """A failure's frames, each with the user's source for it: the kernel's own, and a worker's, which arrive as text."""
 
 import ast
-import dis
 import linecache
 import os
 import re
@@ -30,7 +29,6 @@ Path = ast.Name | ast.Attribute | ast.Subscript
 _OUTER_FRAMES, _INNER_FRAMES = 30, 70
 _MOST_VALUES = 300
 _LONGEST_LINE = 2000
-_LOOP_JUMPS = ("JUMP_BACKWARD", "JUMP_ABSOLUTE", "POP_JUMP_BACKWARD_IF_TRUE", "POP_JUMP_IF_TRUE")
 _TEXT_FRAME = re.compile(r'^ *File "(.+)", line (\d+), in (.+)$', re.MULTILINE)
 _TIME_MAGIC = re.compile(r"[^#%]*%time\s")
 
@@ -71,11 +69,7 @@ class Frame:
 
     @cached_property
     def is_in_loop(self) -> bool:
-        """Told from the bytecode, which a library's frames have too."""
-        if self.live is None:
-            return False
-        jumps = (one for one in dis.get_instructions(self.live.f_code) if one.opname in _LOOP_JUMPS)
-        return any(one.argval <= self.instruction <= one.offset for one in jumps)
+        return self.live is not None and tracebacks.is_in_loop(self.live.f_code, self.instruction)
 
     @cached_property
     def parsed(self) -> ParsedCell | None:

@@ -16,7 +16,6 @@ class SharedState(ctypes.Structure):
         ("guarded", ctypes.c_bool),
         ("must_finish", ctypes.c_bool),  # an import or a traceback is under way
         ("host_limit", ctypes.c_int64),  # or 0
-        ("wants_signal", ctypes.c_bool),  # an exception is waiting to be raised in the cell
         ("signals_handled", ctypes.c_int64),  # how many signals the kernel has handled
         # Written by the monitor.
         ("ceiling", ctypes.c_int64),  # how much the kernel may hold without coming within a margin
@@ -41,7 +40,7 @@ class SharedState(ctypes.Structure):
         """Reset it for a cell, before `cell` is set."""
         self.ceiling = self.workers = self.workers_growth = self.growing_pid = self.ended_count = 0
         self.started, self.start_private = started, private
-        self.wants_signal = self.must_finish = self.nears_rlimit = False
+        self.must_finish = self.nears_rlimit = False
 
     def request_stop(self, cell: int, limit: Usage) -> None:
         self.limit_name, self.limit_total, self.limit_used = limit.name.encode(), limit.total, limit.used
@@ -49,7 +48,7 @@ class SharedState(ctypes.Structure):
         self.stopped_cell = cell
 
     def needs_signal(self, cell: int) -> bool:
-        return bool(self.stopped_cell == cell or self.wants_signal or self.nears_rlimit)
+        return bool(self.stopped_cell == cell or self.nears_rlimit)
 
     def note_ended(self, pid: int) -> None:
         if self.ended_count < MOST_ENDED:

@@ -1,0 +1,155 @@
+"""The native hooks: refusals, blocks that a file backs, and other tools that hook the same allocators."""
+
+import os
+
+import psutil
+import pytest
+
+from tests.guard.support import PRELUDE, allow, held, linux_only, stopped
+from tests.kernel import MIB
+
+pytestmark = linux_only
+
+IN_PIECES = """
+    def total(size):
+        try:
+            return np.ones(size).sum()
+        except MemoryError:
+            return sum(np.ones(size // 100).sum() for _ in range(100))
+"""
+
+
+def spill_files(kernel):
+    links = (os.readlink(link.path) for link in os.scandir(f"/proc/{kernel.pid}/fd"))
+    return [path for path in links if "/cache/nbmem/" in path]
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "results = [total(800 << 17) for _ in range(5)]",
+        "size = 4000\nwhile True:\n    try:\n        a = block(size)\n        break\n"
+        "    except MemoryError:\n        size = size * 4 // 5",
+    ],
+    ids=["in pieces", "ever smaller"],
+)
+def test_a_refusal_that_the_cell_recovers_from_gets_one_line(tight, code):
+    [notice] = tight.ok(IN_PIECES, code).text.strip().splitlines()
+    assert "was refused" in notice
+
+
+def test_another_error_after_a_handled_refusal_gets_no_card(tight):
+    tight.ok(IN_PIECES)
+    reply = tight.run("total(800 << 17)\n1 / 0")
+    assert reply.error.startswith("ZeroDivisionError") and "Stopped before" not in reply.text
+
+
+def test_a_handled_refusal_keeps_no_temporary_alive(tight):
+    tight.ok(
+        """
+        import weakref
+        def work():
+            first = block(20)
+            alive = weakref.ref(first)
+            try:
+                np.add(first[:, None], first[:40])
+            except MemoryError:
+                del first
+            assert alive() is None
+        work()
+        """
+    )
+
+
+@pytest.mark.parametrize(
+    "code", ["items = [0] * 1000\nitems *= 100_000", "data = bytearray(1000)\ndata *= 800_000", "np.arange(1e8)"]
+)
+def test_what_is_sure_to_be_written_is_refused(tight, code):
+    assert stopped(tight, code).error.startswith("MemoryError")
+
+
+@pytest.mark.parametrize("fill", ["a += 1", "np.add(a, 1, out=a)"])
+@pytest.mark.parametrize("rest", ["", "\nafter = True"])
+def test_a_reserved_block_that_is_filled_stops_the_cell_and_is_not_filled_twice(tight, fill, rest):
+    tight.ok("a = np.zeros(400 << 17)")
+    before = held(tight)
+    assert fill in stopped(tight, fill + rest).text
+    assert held(tight) < before + 100 * MIB and tight.value("'after' in dir()") is False
+    tight.ok("%nbmem fix --unguarded")
+    assert tight.value("[a[0], a[len(a) // 2], a[-1], 'after' in dir()]") == [1, 1, 1, bool(rest)]
+    tight.ok("a += 1\ndel a", "pass")
+    assert spill_files(tight) == []
+
+
+def test_reservations_that_fit_only_one_at_a_time(tight):
+    tight.ok("a = np.empty(200 << 17)", "b = np.empty(200 << 17)")
+    before = held(tight)
+    stopped(tight, "a[:] = 1\nb[:] = 1")
+    assert held(tight) < before + 260 * MIB
+
+
+def test_a_loop_that_fills_a_block_is_stopped_early(tight):
+    tight.ok("a = np.zeros((900, 1 << 17))")
+    stopped(tight, "for row in range(900):\n    a[row] = 1\n    time.sleep(0.004)")
+    assert 200 < tight.value("row") < 899
+
+
+def test_a_forked_child_reads_a_block_on_disk_and_cannot_change_it(tight):
+    tight.ok(
+        """
+        a = np.zeros(800 << 17)
+        a[10_000] = 5
+        if (child := os.fork()) == 0:
+            a[10_000] += 1
+            os._exit(int(a[10_000]))
+        assert (os.waitpid(child, 0)[1] >> 8, a[10_000]) == (6, 5)
+        """
+    )
+    assert len(spill_files(tight)) == 1
+
+
+def test_a_block_on_disk_can_be_resized(tight):
+    tight.ok("a = np.zeros(800 << 17)\na[10_000] = 5\na.resize(20_000, refcheck=False)\nassert a.sum() == 5")
+
+
+@pytest.mark.parametrize(
+    "trouble",
+    [
+        "%config NbMem.spill_folder = '/dev/shm/nbmem-never-made'",
+        "%config NbMem.allocator_hooks = False",
+        "import resource\nresource.setrlimit(resource.RLIMIT_FSIZE, (1 << 24, -1))",  # fails as a full disk does
+    ],
+)
+def test_with_no_disk_for_it_a_reservation_is_granted_as_it_is(kernel, trouble):
+    kernel.ok(PRELUDE, trouble)
+    allow(kernel, 250)
+    kernel.ok("a = np.zeros(800 << 17)\na[:1000] = 1")
+    assert not any(one.path.endswith("(deleted)") for one in psutil.Process(kernel.pid).open_files())
+    assert spill_files(kernel) == [] and not os.path.exists("/dev/shm/nbmem-never-made")
+
+
+def test_without_the_hooks_the_monitor_still_stops_a_cell(kernel):
+    kernel.ok(PRELUDE, "%config NbMem.allocator_hooks = False")
+    allow(kernel, 250)
+    assert stopped(kernel, "big = block(400)\ntime.sleep(5)").error.startswith("MemoryStop")
+
+
+@pytest.mark.parametrize("env", [{}, {"PYTHONMALLOC": "malloc"}])
+def test_the_hooks_outlast_other_profilers_and_the_kernel_exits_cleanly(start_kernel, env):
+    kernel = start_kernel(env=env)
+    kernel.ok(PRELUDE + "import memray, torch, tracemalloc\ntracemalloc.start()", "%load_ext nbmem")
+    allow(kernel, 250)
+    kernel.ok("reserved = torch.empty(800 << 18)\ntracemalloc.stop()")
+    kernel.ok("with memray.Tracker('capture.bin', trace_python_allocators=True):\n    del reserved\n    torch.ones(9)")
+    for code in ("torch.ones(800 << 18)", "b'x' * (800 << 20)", "block(800)"):
+        assert not stopped(kernel, code).error.startswith("MemoryStop")
+    kernel.ok("kept = np.zeros(800 << 17)")
+    process = kernel.manager.provisioner.process
+    kernel.client.shutdown()
+    assert process.wait(60) == 0
+
+
+def test_a_model_with_empty_weights_is_left_alone(kernel):
+    kernel.ok(PRELUDE + "import torch\nfrom accelerate import init_empty_weights")
+    allow(kernel, 250)
+    assert "nbmem" not in kernel.ok("with init_empty_weights():\n    table = torch.nn.Embedding(50_000, 4096)").text
