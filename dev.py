@@ -2,7 +2,8 @@
 
 python dev.py demo               open the quick start in JupyterLab
 python dev.py test [ARGUMENTS]   run the tests; arguments go to pytest
-python dev.py lint               ruff on all code, mypy on the source
+python dev.py lint               ruff on all code, mypy on the source, and the C compiler's warnings
+python dev.py wheel              build the manylinux wheel, in dist/
 python dev.py benchmark NAME     run benchmarks/NAME.py
 """
 
@@ -11,11 +12,14 @@ import os
 import shutil
 import subprocess
 import sys
+import sysconfig
+import tempfile
 import venv
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent
 ENVIRONMENT = ROOT / ".venv"
+NATIVE = ROOT / "nbmem/_native.c"
 BIN = ENVIRONMENT / ("Scripts" if os.name == "nt" else "bin")
 
 
@@ -27,7 +31,7 @@ def python(*arguments: str) -> None:
 
 
 def set_up(requirements: str) -> None:
-    inputs = [ROOT / "pyproject.toml", *sorted((ROOT / "requirements").iterdir())]
+    inputs = [ROOT / "pyproject.toml", NATIVE, *sorted((ROOT / "requirements").iterdir())]
     digest = hashlib.sha256(b"".join(path.read_bytes() for path in inputs)).hexdigest()[:16]
     stamp = ENVIRONMENT / f"{requirements}-{digest}.installed"
     if not stamp.exists():
@@ -65,6 +69,14 @@ def main(task: str = "", *arguments: str) -> None:
         python("-m", "ruff", "check")
         python("-m", "ruff", "format", "--check")
         python("-m", "mypy", "--strict", "nbmem")
+        if sys.platform == "linux":
+            warnings = ["-Wall", "-Wextra", "-Werror", "-O2", "-isystem", sysconfig.get_path("include")]
+            sys.exit(subprocess.call(["cc", *warnings, "-c", "-o", os.devnull, str(NATIVE)]))
+    elif task == "wheel":
+        set_up("wheel")
+        with tempfile.TemporaryDirectory() as folder:
+            python("-m", "build", "--outdir", folder)
+            python("-m", "auditwheel", "repair", "--wheel-dir", "dist", *map(str, Path(folder).glob("*.whl")))
     elif task == "benchmark" and arguments:
         set_up("benchmarks")
         python("-m", f"benchmarks.{arguments[0]}", *arguments[1:])

@@ -71,6 +71,7 @@ class DeviceAccount(Record):
 class Account(Record):
     host: HostAccount
     devices: tuple[DeviceAccount, ...] = ()
+    notes: tuple[str, ...] = ()
 
     def device(self, name: str) -> DeviceAccount | None:
         return next((device for device in self.devices if device.name == name), None)

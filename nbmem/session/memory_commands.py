@@ -1,10 +1,13 @@
 """Looks at the user's objects, and moves or frees them on request."""
 
+import sys
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Protocol
 
 from nbmem.errors import contained
+from nbmem.guard.allocation_hooks.install import IS_BUILT
 from nbmem.holders.scanning import scan
 from nbmem.offload.commands import Offloader
 from nbmem.offload.release import footprint, free_hidden, release_frames
@@ -20,6 +23,11 @@ from nbmem.source.notebook import Notebook
 from nbmem.units import MIB
 
 _WORTH_NOTING = 8 * MIB
+
+_NO_EXTENSION = (
+    "nbmem was installed without its C extension, so the guard cannot refuse a single large allocation. "
+    "Install it again where there is a C compiler."
+)
 
 
 class SessionState(Protocol):
@@ -48,7 +56,8 @@ class MemoryCommands:
         return scan_shell(self._shell, self._session.notebook.cells)
 
     def account(self) -> Account:
-        return take_account(self._probes, self.holders())
+        notes = (_NO_EXTENSION,) if sys.platform == "linux" and not IS_BUILT else ()
+        return replace(take_account(self._probes, self.holders()), notes=notes)
 
     def report(self) -> Report:
         holders, history = self.holders(), self._session.recorder.log.history()

@@ -16,7 +16,8 @@ _PROCESS_COLUMNS = [
 
 
 def account_view(account: Account) -> Piece:
-    return stack(host_view(account.host), *(stack(GAP, device_view(device)) for device in account.devices))
+    devices = (stack(GAP, device_view(device)) for device in account.devices)
+    return stack(host_view(account.host), *devices, *(block("small", remark(note)) for note in account.notes))
 
 
 def host_view(host: HostAccount) -> Piece:

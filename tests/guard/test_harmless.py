@@ -40,7 +40,7 @@ def test_a_forked_child_has_no_guard_and_no_limit(tight):
         import resource
         if (child := os.fork()) == 0:
             unlimited = resource.getrlimit(resource.RLIMIT_DATA)[0] == resource.RLIM_INFINITY
-            os._exit(0 if unlimited and block(300).size else 1)
+            os._exit(0 if unlimited and np.empty_like(np.broadcast_to(1.0, 800 << 17)).size else 1)
         assert os.waitpid(child, 0)[1] == 0
         """
     )

@@ -68,7 +68,7 @@ def test_what_is_sure_to_be_written_is_refused(tight, code):
     assert stopped(tight, code).error.startswith("MemoryError")
 
 
-@pytest.mark.parametrize("fill", ["a += 1", "np.add(a, 1, out=a)"])
+@pytest.mark.parametrize("fill", ["a += 1", "np.add(a, 1, out=a);"])
 @pytest.mark.parametrize("rest", ["", "\nafter = True"])
 def test_a_reserved_block_that_is_filled_stops_the_cell_and_is_not_filled_twice(tight, fill, rest):
     tight.ok("a = np.zeros(400 << 17)")
