@@ -11,8 +11,13 @@ import pytest
 ROOT = Path(__file__).parents[2]
 WITHOUT_FRAMEWORKS = """
 import sys
+class NoNumpy:
+    def find_spec(name, *rest):
+        if name == "numpy":
+            raise ModuleNotFoundError(name)
 sys.meta_path[:] = [finder for finder in sys.meta_path if "Editable" not in repr(finder)]
-sys.modules.update(torch=None, numpy=None, pandas=None)
+sys.modules.update(torch=None, pandas=None)
+sys.meta_path.insert(0, NoNumpy)
 from IPython.core.interactiveshell import InteractiveShell
 for cell in ("%load_ext nbmem", "%%memprofile\\nx = 1", "%nbmem", "bytearray(2**50)", "%nbmem report page.html"):
     InteractiveShell.instance().run_cell(cell, store_history=True)

@@ -14,9 +14,9 @@ from typing import BinaryIO
 from nbmem import _native
 from nbmem.errors import Refusal, log
 from nbmem.probes.disk import require_disk, spill_folder
-from nbmem.probes.procfs import read_file
+from nbmem.probes.procfs import kib_sum, read_file
 
-_FIEMAP, _SYNC_FIRST, _UNWRITTEN = 0xC020660B, 1, 0x800  # from linux/fiemap.h
+_FIEMAP, _UNWRITTEN = 0xC020660B, 0x800  # from linux/fiemap.h
 _REQUEST, _EXTENT = struct.Struct("QQIIII"), struct.Struct("QQQ16xI12x")
 _EXTENTS_AT_ONCE = 512
 
@@ -29,10 +29,12 @@ class DiskBlock:
     size: int
 
     def written(self, *, exactly: bool) -> int:
-        """Unless `exactly`, pages that were only read count too, and nothing has to be flushed."""
-        on_disk = sum(_written_extents(self.file, _SYNC_FIRST * exactly))
-        cached = 0 if exactly else self.size - _native.absent_bytes(self.address, self.size)
-        return min(self.size, on_disk + cached)
+        """Unless `exactly`, which walks all the page tables, pages that were only read count too."""
+        cached = self.size - _native.absent_bytes(self.address, self.size)
+        if exactly and cached:
+            entry = read_file("/proc/self/smaps").partition(b"\n%x-" % self.address)[2]
+            cached = kib_sum(entry, b"Private_Dirty", b"Shared_Dirty")
+        return min(self.size, cached + sum(_written_extents(self.file)))
 
 
 class DiskBlocks:
@@ -82,7 +84,7 @@ class DiskBlocks:
             # A store into a hole on a full disk is a SIGBUS. `posix_fallocate` might write it all out.
             if ctypes.CDLL(None, use_errno=True).fallocate64(file.fileno(), 0, ctypes.c_int64(0), ctypes.c_int64(size)):
                 raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
-            next(_written_extents(file, 0), None)
+            next(_written_extents(file), None)
         except OSError:
             file.close()
             raise
@@ -95,10 +97,10 @@ def _shared_mappings() -> dict[int, int]:
     return {int(row[0].partition(b"-")[0], 16): int(row[4]) for row in rows}
 
 
-def _written_extents(file: BinaryIO, flags: int) -> Iterator[int]:
+def _written_extents(file: BinaryIO) -> Iterator[int]:
     start, count = 0, _EXTENTS_AT_ONCE
     while count == _EXTENTS_AT_ONCE:
-        buffer = bytearray(_REQUEST.pack(start, 2**62, flags, 0, count, 0) + bytes(count * _EXTENT.size))
+        buffer = bytearray(_REQUEST.pack(start, 2**62, 0, 0, count, 0) + bytes(count * _EXTENT.size))
         fcntl.ioctl(file, _FIEMAP, buffer)
         count = _REQUEST.unpack_from(buffer)[3]
         for offset, _, length, state in _EXTENT.iter_unpack(buffer[_REQUEST.size :][: count * _EXTENT.size]):

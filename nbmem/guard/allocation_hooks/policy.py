@@ -50,6 +50,7 @@ class AllocationPolicy:
 
     def cell_started(self, spill_folder: str | None) -> None:
         disk_blocks.folder = spill_folder
+        disk_blocks.forget_freed()
         self._growth = KernelGrowth(self._state.start_private)
         self._written_before = {block: block.written(exactly=True) for block in disk_blocks.blocks}
         self._next_look = self._refused_at = 0.0
