@@ -18,6 +18,12 @@ Attempt = Callable[[], Awaitable[BaseException | None]]  # runs code, and gives 
 _UNDERSCORES = ("_", "__", "___")
 _IPYTHONS_OWN = re.compile(r"_(i+|i?\d+|[iod]h|exit_code)|__\w+__")
 _LAST_ERROR = ("last_type", "last_value", "last_traceback", "last_exc")
+_OUR_MAGIC = re.compile(r"\s*%(nbmem|%?memprofile)\b")
+# Colab keeps the last displayed DataFrame for each of the buttons beside it: the module, and the way to the dict.
+_COLAB_CACHES = {
+    "Colab's last table": ("google.colab._interactive_table_hint_button", "_last_noninteractive_df"),
+    "Colab's table for charts": ("google.colab._quickchart_hint_button", "_df_cache", "_last_noninteractive_df"),
+}
 
 
 class Shell:
@@ -59,23 +65,26 @@ class Shell:
         }
 
     def outputs(self) -> dict[str, object]:
-        """The displayed results that IPython keeps, each under one name."""
+        """The displayed results that IPython and Colab keep, each under one name."""
         found = {f"Out[{count}]": value for count, value in self.namespace.get("_oh", {}).items()}
         known = set(map(id, found.values()))
-        for name in _UNDERSCORES:
-            for value in (getattr(self.ipython.displayhook, name), self.ipython.user_ns_hidden.get(name)):
-                if id(value) not in known:
-                    known.add(id(value))
-                    found.setdefault(name, value)
+        displayhook, hidden = self.ipython.displayhook, self.ipython.user_ns_hidden
+        others = [(name, value) for name in _UNDERSCORES for value in (getattr(displayhook, name), hidden.get(name))]
+        others += [(name, value) for name, cache in _colab_caches().items() for value in cache.values()]
+        for name, value in others:
+            if id(value) not in known:
+                known.add(id(value))
+                found.setdefault(name, value)
         return found
 
     def stores(self) -> list[dict[str, Any]]:
-        """The namespace, and the dicts outside it in which IPython keeps displayed results."""
+        """The namespace, and the dicts outside it in which displayed results are kept."""
         keepers = (self.ipython.displayhook, self.ipython.last_execution_result)
-        return [self.namespace, self.ipython.user_ns_hidden, *(keeper.__dict__ for keeper in keepers if keeper)]
+        own = [keeper.__dict__ for keeper in keepers if keeper]
+        return [self.namespace, self.ipython.user_ns_hidden, *own, *_colab_caches().values()]
 
     def drop_output(self, name: str) -> None:
-        """Remove one of `outputs()` from all the places where IPython keeps it."""
+        """Remove one of `outputs()` from all the places where it is kept."""
         value = self.outputs().get(name)
         if value is None:
             return
@@ -94,6 +103,9 @@ class Shell:
             names.update({underscore: "" for underscore in _UNDERSCORES if names.get(underscore) is value})
         if getattr(self.ipython.last_execution_result, "result", None) is value:
             self.ipython.last_execution_result.result = None
+        for tables in _colab_caches().values():
+            if any(kept is value for kept in tables.values()):
+                tables.clear()
 
     def add_magics(self, magics: Any, options: object) -> None:
         self.ipython.register_magics(magics)
@@ -122,13 +134,34 @@ class Shell:
         return frames
 
     def running_cell(self) -> Cell | None:
-        """The outermost cell that is running on this thread, unless it is a silent one."""
+        """The outermost cell that is running on this thread, unless it is hidden."""
         frames = self.running_cells()
         result = frames[-1].f_locals.get("result") if frames else None
-        if result is None or result.info.silent:
+        if result is None or self.is_hidden(result):
             return None
         count = result.execution_count if result.info.store_history else None
-        return Cell(result.info.raw_cell, count, getattr(result.info, "cell_id", None))
+        return Cell(result.info.raw_cell, count, self._cell_id(result))
+
+    def is_hidden(self, result: Any) -> bool:
+        """Whether a front end ran this for itself, as VS Code does to complete a name or list the variables."""
+        info, request = result.info, self._request_for(result)
+        if info.silent:
+            return True
+        if info.store_history or not request or self._cell_id(result) or _OUR_MAGIC.match(info.raw_cell):
+            return False
+        # A runner may keep no history of any cell. Unlike an editor's requests, its cells stop the rest at an error.
+        return bool(self.ipython.execution_count > 1 or not request["content"].get("stop_on_error", True))
+
+    def _request_for(self, result: Any) -> dict[str, Any]:
+        """Empty for code that a callback gave to `run_cell`, while the message is a click or an earlier cell."""
+        request = self.request
+        return request if request.get("content", {}).get("code") == result.info.raw_cell else {}
+
+    def _cell_id(self, result: Any) -> str | None:
+        """IPython 7 is not told the id, and Colab has its own place for it."""
+        metadata = self._request_for(result).get("metadata") or {}
+        named = metadata.get("cellId") or (metadata.get("colab") or {}).get("cell_id")
+        return getattr(result.info, "cell_id", None) or named or None
 
     @staticmethod
     def last_error() -> BaseException | None:
@@ -257,6 +290,17 @@ class Shell:
 
         own[name] = wrapped
         return unwrap
+
+
+def _colab_caches() -> dict[str, dict[str, Any]]:
+    caches = {}
+    for name, (module, *path) in _COLAB_CACHES.items():
+        found: object = sys.modules.get(module)
+        for attribute in path:
+            found = getattr(found, attribute, None)
+        if isinstance(found, dict):
+            caches[name] = found
+    return caches
 
 
 def run_to_end(coroutine: Coroutine[Any, Any, T]) -> T:

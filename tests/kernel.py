@@ -98,9 +98,15 @@ class Kernel:
 
     def send(self, code, cell_id=None, silent=False):
         """Start a cell and return the request's id, for `wait`."""
-        content = {"code": code, "silent": silent, "store_history": not silent, "allow_stdin": False}
-        metadata = {"cellId": cell_id or str(uuid.uuid4())}
-        message = self.client.session.msg("execute_request", content | {"stop_on_error": False}, metadata=metadata)
+        return self._send(code, {"cellId": cell_id or str(uuid.uuid4())}, silent=silent, store_history=not silent)
+
+    def request(self, code, metadata=None, **fields):
+        """Run code as another front end would send it."""
+        return self.wait(self._send(code, metadata or {}, **fields))
+
+    def _send(self, code, metadata, **fields):
+        content = {"code": code, "silent": False, "store_history": True, "allow_stdin": False, "stop_on_error": False}
+        message = self.client.session.msg("execute_request", content | fields, metadata=metadata)
         self.client.shell_channel.send(message)
         return message["header"]["msg_id"]
 

@@ -84,7 +84,9 @@ class Extension:
 
     def _post_run_cell(self, result: Any) -> None:
         with contained("Finishing the cell's profile"):
-            if self._is_outermost(running=0):
+            # A hidden request has a run to finish only if a magic in it started one.
+            is_hidden = result and self.session.recorder.cell is None and self.shell.is_hidden(result)
+            if self._is_outermost(running=0) and not is_hidden:
                 self.shell.give_back_cell()
                 self.session.cell_finished(result and result.error_in_exec)
                 self._presenter.cell_ended()

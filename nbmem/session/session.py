@@ -72,7 +72,10 @@ class Session:
         with contained("Reading the black box"):
             if incident := self.recorder.guard.recover():
                 self.incident = incident
-                self.listener.incident_found(incident)
+                self.queue(partial(self.listener.incident_found, incident))
+                # Loaded by a setting or a hidden request, nbmem has nowhere to show it until a cell runs.
+                if self.shell.running_cell() or not self.shell.is_kernel:
+                    self.announce()
 
     def cell_started(self, cell: Cell, request: Request | None) -> None:
         self.frames.cell_started(cell)

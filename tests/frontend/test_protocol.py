@@ -67,6 +67,12 @@ def test_a_button_finishes_the_cell_and_offers_the_source_and_undo_takes_it_back
     assert notebook.ok("pass").payload == []
 
 
+def test_a_button_works_after_an_editors_hidden_request(notebook):
+    failure = notebook.run(HOG)
+    notebook.kernel.request("dir()", store_history=False)
+    assert FIXED in frames(click(notebook, failure, APPLY))[0]["text/plain"]
+
+
 def test_an_error_after_a_click_is_shown(notebook):
     applied = click(notebook, notebook.run(HOG + "\n1 / 0"), APPLY)
     assert [one["ename"] for one in applied.of_type("error")] == ["ZeroDivisionError"]
