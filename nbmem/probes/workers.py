@@ -6,6 +6,7 @@ from contextlib import suppress
 
 import psutil
 
+from nbmem.probes.macos import physical_footprint
 from nbmem.probes.procfs import descendants, kib_field, kib_sum, read_file, shm_used, stat_fields
 
 
@@ -22,7 +23,7 @@ class WorkerProbe:
             return None
         own = read_file("/proc/self/smaps_rollup")
         if kib_field(own, b"Pss_Anon") is None:
-            return sum(map(_unique_size, workers))
+            return sum(physical_footprint(pid) or _unique_size(pid) for pid in workers)
         rollups = [own, *(read_file(f"/proc/{pid}/smaps_rollup") for pid in workers)]
         anonymous = sum(kib_sum(rollup, b"Pss_Anon") for rollup in rollups)
         mapped_shm = sum(kib_sum(rollup, b"Pss_Shmem") for rollup in rollups)
