@@ -47,7 +47,8 @@ class RecordedGpu:
         self.failure = RECORDINGS["failures"].get(recording, {})
         self.cards = [Card("aaaa", self.failure.get("state")), *(Card(f"bbb{n}") for n in range(spare_cards))]
         self.own_pid = os.getpid()
-        self.nvml_fails = self.context_is_broken = False
+        self.nvml_fails = self.context_is_broken = self.integrated = False
+        self.tells_process_sizes = True
         sys.modules["pynvml"] = self._nvml()
         torch.cuda.is_initialized = lambda: True
         torch.cuda.device_count = lambda: len(self.cards)
@@ -83,7 +84,10 @@ class RecordedGpu:
         }
 
     def _properties(self, index):
-        return SimpleNamespace(uuid=self.cards[index].uuid, name="NVIDIA H100", total_memory=self.cards[index].total)
+        card = self.cards[index]
+        return SimpleNamespace(
+            uuid=card.uuid, name="NVIDIA H100", total_memory=card.total, is_integrated=self.integrated
+        )
 
     def _empty_cache(self):
         for card in self.cards:
@@ -91,7 +95,7 @@ class RecordedGpu:
 
     def _nvml(self):
         def memory(card, version=None):
-            if self.nvml_fails:
+            if self.nvml_fails or self.integrated:
                 raise NotSupported
             used = card.used + (0 if version else H100["reserved"])
             return SimpleNamespace(total=H100["total"], used=used, free=card.total - card.used)
@@ -100,7 +104,8 @@ class RecordedGpu:
             if self.nvml_fails:
                 raise NotSupported
             own = {self.own_pid: card.reserved + card.outside_torch} if card.outside_torch else {}
-            return [SimpleNamespace(pid=pid, usedGpuMemory=size) for pid, size in (own | card.others).items()]
+            sizes = own | card.others if self.tells_process_sizes else dict.fromkeys(own | card.others)
+            return [SimpleNamespace(pid=pid, usedGpuMemory=size) for pid, size in sizes.items()]
 
         module = ModuleType("pynvml")
         vars(module).update(

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import psutil
 
 from nbmem.probes import pools, torch_devices
-from nbmem.probes.nvml import Card, Nvml
+from nbmem.probes.nvml import Card, Memory, Nvml
 from nbmem.records import DeviceAccount, Part, Process
 from nbmem.units import MIB
 
@@ -77,7 +77,8 @@ class DeviceProbe:
         torch = next((reading for reading in torch_devices.read() if reading.name == name), None)
         described = self._describe(name) if torch else None
         own_pools = [pool for pool in pools.read() if pool.device == name]
-        memory = card and self._nvml.memory(card)
+        unified = bool(described and described.unified)
+        memory = _machine_memory() if unified else self._nvml.memory(card) if card else None
         processes = self._nvml.processes(card) if card and with_processes else {}
         own = processes.pop(os.getpid(), None)
         reserved = torch.reserved if torch else None
@@ -93,7 +94,13 @@ class DeviceProbe:
             others=tuple(_describe_process(pid, size) for pid, size in processes.items()),
             pools=_pool_parts(own_pools, (own or 0) - (reserved or 0)),
             split=torch.split if torch else 0,
+            unified=unified,
         )
+
+
+def _machine_memory() -> Memory:
+    memory = psutil.virtual_memory()
+    return Memory(memory.total, memory.total - memory.available)
 
 
 def _pool_parts(own_pools: list[pools.DevicePool], outside_torch: int) -> tuple[Part, ...]:

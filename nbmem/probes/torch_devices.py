@@ -17,6 +17,7 @@ class TorchDevice(NamedTuple):
     model: str
     total: int | None
     cap: int | None
+    unified: bool = False
 
 
 def read() -> list[TorchReading]:
@@ -73,7 +74,7 @@ def describe(name: str) -> TorchDevice | None:
         with suppress(Exception), backend.device(int(index)):
             fraction = backend.get_per_process_memory_fraction(int(index))
         cap = int(properties.total_memory * fraction) if fraction < 1 else None
-        return TorchDevice(properties.name, properties.total_memory, cap)
+        return TorchDevice(properties.name, properties.total_memory, cap, bool(getattr(properties, "is_integrated", 0)))
     return None
 
 

@@ -16,7 +16,7 @@ _DRIVER_SLACK = 64 * MIB  # a card with one process on it reads some 9 MiB more 
 
 def take_account(probes: Probes, holders: Holders) -> Account:
     devices = tuple(split_device(device, holders.at(device.name)) for device in probes.devices.accounts())
-    return Account(_host_account(probes, holders.at("host")), devices)
+    return Account(_host_account(probes, holders.at("host"), devices), devices)
 
 
 def split_device(device: DeviceAccount, holders: Holders) -> DeviceAccount:
@@ -26,7 +26,9 @@ def split_device(device: DeviceAccount, holders: Holders) -> DeviceAccount:
         device.allocated or 0, [Part(label, holders.part(label)) for label in _TRAINING_PARTS], "other tensors"
     )
     parts += [Part(CACHE, device.cache), *device.pools]
-    if device.own is None:
+    if device.unified:
+        rest = "host and other processes"
+    elif device.own is None:
         rest = "context and other processes"
     else:
         elsewhere = device.used - device.own
@@ -36,7 +38,7 @@ def split_device(device: DeviceAccount, holders: Holders) -> DeviceAccount:
     return replace(device, parts=tuple(part for part in parts if part.bytes))
 
 
-def _host_account(probes: Probes, holders: Holders) -> HostAccount:
+def _host_account(probes: Probes, holders: Holders, devices: tuple[DeviceAccount, ...]) -> HostAccount:
     reading, workers = probes.host.read(), probes.workers.read()
     limit = probes.limits.tightest(workers or 0)
     held: Counter[str] = Counter()
@@ -48,7 +50,9 @@ def _host_account(probes: Probes, holders: Holders) -> HostAccount:
         parts = _within(limit.used, parts, UNOWNED)
     else:
         parts = _within(reading.resident - (reading.mapped or 0), parts, UNOWNED)
-        parts = _within(limit.used, [*parts, Part("workers", workers or 0)], "other processes")
+        in_ram = [device for device in devices if device.unified and limit.name.startswith("RAM")]
+        parts += [Part("workers", workers or 0), *(Part(one.name, one.own or one.reserved or 0) for one in in_ram)]
+        parts = _within(limit.used, parts, "other processes")
     parts = [part for part in parts if part.bytes]
     return HostAccount(limit, reading.resident, reading.mapped, workers, shared_memory(), tuple(parts))
 

@@ -53,6 +53,7 @@ class DeviceAccount(Record):
     pools: tuple[Part, ...] = ()  # what "JAX", "TensorFlow" and "CuPy" have taken for their own allocators
     parts: tuple[Part, ...] = ()  # they add up to `used`
     split: int = 0  # the share of torch's cache that lies between live tensors, and cannot be handed back
+    unified: bool = False  # it has no memory of its own, so `total` and `used` are those of the machine's RAM
 
     @property
     def free(self) -> int | None:

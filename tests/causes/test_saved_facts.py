@@ -37,6 +37,7 @@ def full_h200(requested, unused, filled, **facts):
         recorded,
         failure=replace(recorded.failure, requested=requested, stated=stated),
         account=replace(recorded.account, devices=(stated,)),
+        cache_gaps=unused,
         held_bytes=filled,
         rise=filled,
         call=Call("model(inputs)", "", "", (), (), None, ()),

@@ -17,16 +17,17 @@ SETTING = (
 
 
 def judge(facts: Facts) -> Finding | None:
-    stated = facts.failure.stated
-    if not (stated and facts.can_expand_segments) or not 0 < facts.requested <= stated.cache:
+    gaps, device = facts.cache_gaps, facts.failure.stated or facts.device
+    if not (gaps and facts.can_expand_segments) or device is None:
         return None
+    amount = format_bytes(gaps) if facts.failure.stated else f"at least {format_bytes(gaps)}"
     return Finding(
         "fragmentation",
-        f"torch has {format_bytes(stated.cache)} reserved and unused, more than the {format_bytes(facts.requested)} it "
+        f"torch has {amount} reserved and unused, more than the {format_bytes(facts.requested)} it "
         "needed, but in gaps between live tensors that are each too small.",
         advice=(Advice("Restart the kernel with expandable segments on.", SETTING),),
         culprits=(facts.function,) if facts.function else (),
-        bytes=stated.cache,
+        bytes=gaps,
         # Any full cache has some slack. That is not why the card is full, if the work itself had taken far more.
-        unneeded=2 * stated.cache >= max(facts.taken, facts.rise) and 5 * stated.cache >= (stated.reserved or 0),
+        unneeded=2 * gaps >= max(facts.taken, facts.rise) and 5 * gaps >= (device.reserved or 0),
     )

@@ -24,7 +24,7 @@ def judge(facts: Facts) -> Finding | None:
         return None
     others = sorted(device.others, key=lambda process: -(process.bytes or 0))
     # Where torch's own cache had the room, the others are not what was in the way.
-    fragmented = bool(failure.stated and failure.stated.cache >= facts.requested > device.total // 100)
+    fragmented = (failure.stated.cache if failure.stated else facts.cache_gaps) >= facts.requested > device.total // 100
     return Finding(
         "other-process",
         f"{_who(others)} {format_bytes(taken)} of the {format_bytes(device.total)} on {device.name}, "
@@ -38,6 +38,8 @@ def judge(facts: Facts) -> Finding | None:
 
 
 def _held_by_others(device: DeviceAccount) -> int:
+    if device.unified:  # the rest of what is in use may be this kernel's own host memory
+        return sum(process.bytes or 0 for process in device.others)
     if device.own is not None:
         return (device.used or 0) - device.own
     ours = (device.reserved or 0) + sum(pool.bytes for pool in device.pools)

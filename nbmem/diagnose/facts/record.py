@@ -1,6 +1,5 @@
 """All that is measured of a failure, as plain data that survives JSON."""
 
-import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields, replace
 from typing import Any
@@ -15,6 +14,7 @@ from nbmem.diagnose.facts.arrays.ragged import Ragged, measure_ragged
 from nbmem.diagnose.facts.arrays.tables import WideTable, measure_tables
 from nbmem.diagnose.facts.arrays.texts import Texts, measure_texts
 from nbmem.diagnose.facts.batches.fit import Batch, measure_batch
+from nbmem.diagnose.facts.cache_gaps import measure_cache_gaps
 from nbmem.diagnose.facts.call import Call, measure_call
 from nbmem.diagnose.facts.figures import Figures, measure_figures
 from nbmem.diagnose.facts.files.bad_lengths import BadLength, measure_bad_lengths
@@ -37,7 +37,7 @@ from nbmem.diagnose.facts.unused import Kind, PinnedFrames, Unused, measure_pinn
 from nbmem.diagnose.facts.whole_inputs import WholeInput, measure_whole_input
 from nbmem.diagnose.facts.workers.load import Workers, measure_workers
 from nbmem.errors import contained
-from nbmem.probes.torch_settings import allocator_settings
+from nbmem.probes.torch_settings import supports_expandable_segments
 from nbmem.records.base import from_plain
 
 
@@ -46,6 +46,7 @@ class Facts(Shortage):
     """A fact is None, or empty, where there was no such thing to measure."""
 
     function: str = ""  # the user's innermost
+    cache_gaps: int = 0
     can_expand_segments: bool = False
     call: Call | None = None
     unused: tuple[Unused, ...] = ()
@@ -105,14 +106,10 @@ def _function(scene: Scene) -> str:
     return scene.nearest.function if scene.nearest and not scene.nearest.function.startswith("<") else ""
 
 
-def _can_expand_segments(scene: Scene) -> bool:
-    on_cuda = scene.place.startswith("cuda") and sys.platform == "linux"
-    return on_cuda and allocator_settings().get("expandable_segments") != "True"
-
-
 _MEASURES: dict[str, Callable[[Scene], Any]] = {
     "function": _function,
-    "can_expand_segments": _can_expand_segments,
+    "cache_gaps": measure_cache_gaps,
+    "can_expand_segments": lambda scene: supports_expandable_segments(),
     "call": measure_call,
     "unused": measure_unused,
     "pinned_frames": measure_pinned_frames,
