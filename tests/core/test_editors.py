@@ -44,7 +44,9 @@ def test_a_runner_that_keeps_no_history_has_cells_and_an_editor_that_loads_nbmem
     for code in ("%load_ext nbmem\nx = 1", "x = 2"):
         notebook.kernel.request(code, store_history=False)
     notebook.kernel.request("x = 3", store_history=False, stop_on_error=True)
-    assert sources(notebook) == ["x = 3"]
+    notebook.ok("x = 4")
+    notebook.kernel.request("x = 5", store_history=False, stop_on_error=True)
+    assert sources(notebook) == ["x = 3", "x = 4"]
 
 
 def test_code_that_a_callback_runs_without_history_is_a_cell(notebook):
