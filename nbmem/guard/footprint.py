@@ -5,6 +5,7 @@ from contextlib import suppress
 
 import psutil
 
+from nbmem.probes.macos import physical_footprint
 from nbmem.probes.procfs import private
 
 
@@ -18,7 +19,7 @@ class Footprint:
         if self._statm is not None:
             with suppress(OSError):
                 return private(os.pread(self._statm, 256, 0))
-        return int(psutil.Process().memory_info().rss)
+        return physical_footprint(os.getpid()) or int(psutil.Process().memory_info().rss)
 
     def close(self) -> None:
         statm, self._statm = self._statm, None

@@ -23,12 +23,14 @@ class Destinations:
 
     def away_from(self, place: str, size: int) -> str:
         """The next place down that has room: the host for a device's memory, or else the disk."""
-        if is_device(place) and size <= self._room("host"):
+        # A GPU that uses the machine's RAM gains nothing from a move to the CPU.
+        has_own_memory = is_device(place) and not any(one.unified for one in self.devices if one.name == place)
+        if has_own_memory and size <= self._room("host"):
             return "host"
         try:
             self._require_disk(size)
         except Refusal as refusal:
-            if is_device(place):
+            if has_own_memory:
                 raise Refusal(f"The host has only {format_bytes(self._room('host'))} to spare. {refusal}") from None
             raise
         return "disk"

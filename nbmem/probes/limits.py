@@ -8,6 +8,7 @@ from contextlib import suppress
 import psutil
 
 from nbmem.probes.cgroups import find_cgroups
+from nbmem.probes.macos import physical_footprint
 from nbmem.probes.procfs import Usage, kib_field, machine_usage, read_file, read_machine, read_shm, unreclaimable
 from nbmem.records import Limit
 from nbmem.units import parse_bytes
@@ -39,7 +40,7 @@ class LimitProbe:
             if (used := kib_field(status, _RLIMIT_FIELDS[name])) is not None:
                 yield Limit(name, total, used, kills=False)
         for name, total in declared.items():
-            own = unreclaimable(status) or psutil.Process().memory_info().rss
+            own = unreclaimable(status) or physical_footprint(os.getpid()) or psutil.Process().memory_info().rss
             yield Limit(name, total, own + workers, kills=name == "host_limit")
 
     def _declared(self) -> Iterator[tuple[str, int]]:

@@ -5,6 +5,8 @@ import re
 import psutil
 import pytest
 
+from nbmem.offload.destinations import Destinations
+from nbmem.records import DeviceAccount, Limit
 from tests.gpu.test_recorded_failures import FAIL, causes
 from tests.gpu.test_recorded_readings import ACCOUNT, GIB
 
@@ -30,6 +32,7 @@ def test_a_variable_that_was_set_too_late_does_not_hide_fragmentation(fragmented
 def test_expandable_segments_are_not_offered_under_wsl(fragmented):
     fragmented.ok("mock.patch('os.uname').start().return_value.release = '5.15.167.4-microsoft-standard-WSL2'")
     findings = fragmented.fail(FAIL)["findings"]
+    assert findings[0]["cause"] == "fragmentation" and "max_split_size_mb" in findings[0]["advice"][0]["code"]
     assert "expandable" not in str(findings)
 
 
@@ -37,6 +40,7 @@ def test_a_message_without_figures_gives_fragmentation_only_where_the_peak_prove
     fragmented.ok(CUT_SHORT, "card = gpu.cards[0]\ncard.peak = card.allocated")
     finding = fragmented.finding(FAIL)
     assert finding["cause"] == "fragmentation" and "at least 2.1 GiB reserved" in finding["summary"]
+    assert finding["fixes"][0]["title"] == "Turn on expandable segments"
     temporary = f"card.allocate(2 * 2**30)\ncard.allocate(-2 * 2**30)\n{FAIL}"
     assert "fragmentation" not in causes(fragmented.fail(temporary))
     assert "fragmentation" not in causes(fragmented.fail(FAIL))  # below the counter, this cell's peak is unknown
@@ -74,3 +78,16 @@ def test_a_gpu_in_the_machines_ram_has_the_room_that_the_host_leaves(replay):
     notebook.ok("mock.patch.stopall()")
     assert sum(part["bytes"] for part in incident["parts"]) == 2**37 - 2**20
     assert incident["total"] == 2**37 and "other-process" not in causes(incident)
+
+
+@pytest.mark.parametrize(("unified", "place"), [(False, "host"), (True, "disk")])
+def test_tensors_leave_a_gpu_in_the_machines_ram_for_the_disk(monkeypatch, tmp_path, unified, place):
+    monkeypatch.setattr("nbmem.offload.destinations._file_system", lambda path: "ext4")
+    ram, device = Limit("RAM", 128 * GIB, GIB, kills=True), DeviceAccount("cuda:0", unified=unified)
+    assert Destinations(str(tmp_path), ram, (device,)).away_from("cuda:0", 2**20) == place
+
+
+def test_a_message_that_ends_before_the_index_is_about_the_first_gpu(replay):
+    notebook = replay("fragmentation", 1)
+    notebook.ok(CUT_SHORT, "gpu.cards[1].allocate(gpu.cards[1].total - 2**29 - 2**24)")
+    assert notebook.fail(FAIL)["place"] == "cuda:0"

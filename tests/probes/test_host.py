@@ -7,8 +7,10 @@ from types import SimpleNamespace
 
 import pytest
 
+from nbmem.guard.footprint import Footprint
 from nbmem.probes import host, macos, workers
 from nbmem.probes.host import HostProbe
+from nbmem.probes.limits import LimitProbe
 from nbmem.units import GIB, MIB
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="starts from Linux's files")
@@ -80,3 +82,10 @@ def test_on_macos_the_kernel_and_its_workers_count_with_their_footprints(swappin
     monkeypatch.setattr(workers, "_descendants", lambda: [11, 12])
     assert workers.WorkerProbe().read() == 18 * GIB
     assert macos.physical_footprint(-1) is None
+
+
+def test_on_macos_the_footprint_counts_against_host_limit(swapping_mac, tmp_path):
+    limits, footprint = LimitProbe(str(tmp_path)), Footprint()
+    limits.host_limit = 8 * GIB
+    footprint.close()  # as where there is no /proc
+    assert (limits.tightest().name, limits.tightest().used, footprint.read()) == ("host_limit", 9 * GIB, 9 * GIB)

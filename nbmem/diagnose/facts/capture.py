@@ -101,7 +101,8 @@ def _stopped(error: BaseException, stop: Stop) -> Suspect:
 def _placed(failure: Failure, account: Account) -> Failure:
     """Many GPU errors do not name their device; take the fullest of those in use."""
     in_use = [device for device in account.devices if device.reserved or device.pools]
-    if failure.resource != "gpu" or failure.stated or not in_use:
+    is_named = failure.stated or failure.message.endswith(". GPU ")  # torch 2.3 writes index 0 as a NUL, which ends it
+    if failure.resource != "gpu" or is_named or not in_use:
         return failure
     return replace(failure, place=min(in_use, key=lambda device: device.free or 0).name)
 

@@ -14,8 +14,7 @@ def remedies(scene: Scene, facts: Facts) -> Iterator[Fix]:
     rebound = bound_names(*scene.program.rest[:1])
     # Tensors that stay alive keep their segments.
     staying = sum(row.bytes for row in scene.held if not row.hidden and rebound.isdisjoint(row.variables))
-    if (stated := scene.failure.stated) and staying < 0.9 * (stated.allocated or 0):
+    gaps, device = facts.cache_gaps, scene.failure.stated or scene.device
+    if facts.can_expand_segments and device and staying < 0.9 * ((device.reserved or 0) - gaps):
         action = ExpandableSegments("Empty torch's cache and turn on expandable segments")
-        yield Fix(
-            "Turn on expandable segments", "same-results", frees=stated.cache, actions=(action,), lasting_code=SETTING
-        )
+        yield Fix("Turn on expandable segments", "same-results", frees=gaps, actions=(action,), lasting_code=SETTING)
