@@ -10,7 +10,7 @@ from nbmem.records import Advice, Finding, Strength
 
 # The causes that explain the same bytes, those of the running call's own work. The most specific comes first.
 _SPECIFIC = (
-    "whole-file-load", "loader-workers", "model-too-large", "padding-outlier", "string-array", "densified",
+    "whole-file-load", "loader-workers", "model-too-large", "string-array", "padding-outlier", "densified",
     "missing-no-grad", "attention", "batch-too-large", "pairwise-matrix", "needless-copy", "unbatched-input",
     "wide-floats",
 )  # fmt: skip

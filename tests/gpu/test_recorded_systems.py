@@ -82,7 +82,7 @@ def test_a_gpu_in_the_machines_ram_has_the_room_that_the_host_leaves(replay):
 
 @pytest.mark.parametrize(("unified", "place"), [(False, "host"), (True, "disk")])
 def test_tensors_leave_a_gpu_in_the_machines_ram_for_the_disk(monkeypatch, tmp_path, unified, place):
-    monkeypatch.setattr("nbmem.offload.destinations._file_system", lambda path: "ext4")
+    monkeypatch.setattr("nbmem.probes.disk._file_system", lambda path: "ext4")
     ram, device = Limit("RAM", 128 * GIB, GIB, kills=True), DeviceAccount("cuda:0", unified=unified)
     assert Destinations(str(tmp_path), ram, (device,)).away_from("cuda:0", 2**20) == place
 

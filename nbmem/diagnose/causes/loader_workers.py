@@ -25,7 +25,8 @@ def judge(facts: Facts) -> Finding | None:
         return _pickled(workers.load)
     # An rlimit holds for each process by itself, so the workers take nothing from one another.
     is_shared_limit = not facts.account.host.limit.name.startswith("RLIMIT")
-    if not (workers.died or (is_shared_limit and workers.held >= max(MUCH, facts.rise // 2))):
+    least = max(MUCH, facts.rise // 2, (facts.total or 0) // 50)
+    if not (workers.died or (is_shared_limit and workers.held >= least)):
         return None
     culprits: tuple[str, ...] = ()
     advice = "Use fewer workers: look for `num_workers`, `num_proc` or `n_jobs` among the library's options."

@@ -24,7 +24,6 @@ _EXTENTS_AT_ONCE = 512
 @dataclass(eq=False)
 class DiskBlock:
     file: BinaryIO
-    requested: int
     address: int  # of its whole pages
     size: int
 
@@ -55,7 +54,7 @@ class DiskBlocks:
             log.info("no file backs a block of %d bytes: %s", requested, reason)
             return
         _native.map_file(start, size, file.fileno(), True)
-        self.blocks.append(DiskBlock(file, requested, start, size))
+        self.blocks.append(DiskBlock(file, start, size))
 
     def forget_freed(self) -> None:
         """`free` has unmapped them, and closing a file gives its space back."""

@@ -15,7 +15,7 @@ try:
 except ImportError:
     IS_BUILT = False
 else:
-    IS_BUILT = True
+    IS_BUILT = sys.platform == "linux"
 
 # False refuses the request. A function is told the new block's address.
 Answer = Literal[False] | Callable[[int], None] | None

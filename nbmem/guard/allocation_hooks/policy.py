@@ -98,10 +98,10 @@ class AllocationPolicy:
         return self._overflow(exactly=True)
 
     def _overflow(self, *, exactly: bool) -> Stop | None:
-        added = {one: one.written(exactly=exactly) - self._written_before.get(one, 0) for one in disk_blocks.blocks}
-        if sum(added.values()) <= 0 or (limit := self._exceeded(sum(added.values()))) is None:
+        added = sum(one.written(exactly=exactly) - self._written_before.get(one, 0) for one in disk_blocks.blocks)
+        if added <= 0 or (limit := self._exceeded(added)) is None:
             return None
-        return Stop(limit, max(added, key=added.__getitem__).requested, self._state.workers)
+        return Stop(dataclasses.replace(limit, used=min(limit.total, limit.used + added)), workers=self._state.workers)
 
     def cell_finished(self) -> None:
         self._written_before = {}
