@@ -11,7 +11,7 @@ from types import FrameType
 from nbmem.guard.frames import is_notebook_frame, runs_user_code
 from nbmem.guard.stops import MemoryStop
 from nbmem.guard.threads import CellThreads
-from nbmem.tracebacks import is_in_loop
+from nbmem.tracebacks import is_in_loop, is_users_file
 
 _CLEAN_UP_SECONDS = 5
 
@@ -53,11 +53,13 @@ class CellInterrupter:
             self.has_acted |= self._threads.stop_finally()
 
     def is_in_loop(self) -> bool:
-        """From another thread: whether the notebook's own code is in a loop."""
+        """From another thread: whether the user's own code is in a loop."""
         frame: FrameType | None = sys._current_frames().get(self._thread)
-        while frame and not (is_notebook_frame(frame) and is_in_loop(frame.f_code, frame.f_lasti)):
+        while frame and runs_user_code(frame):
+            if is_users_file(frame.f_code.co_filename) and is_in_loop(frame.f_code, frame.f_lasti):
+                return True
             frame = frame.f_back
-        return frame is not None
+        return False
 
     def stop_threads(self) -> None:
         self.has_acted |= self._threads.stop()

@@ -44,6 +44,7 @@ def test_numbers_are_not_text(notebook):
     assert CAUSE not in causes(notebook, TEXTS + "rows = [[1] * 5000] * 5000", "grid = np.array(rows)")
 
 
+@pytest.mark.cells_only("the stop comes after the statement, when a function's frame would be gone")
 def test_a_column_that_the_guard_stops_as_numpy_fills_it(notebook):
     setup = TEXTS + "table = pd.DataFrame({'body': texts})"
     found = first_when_stopped(notebook, CAUSE, setup, "kept = table['body'].to_numpy().astype(str)", headroom=40)

@@ -108,7 +108,9 @@ def _replaced_names(scene: Scene) -> set[str]:
         if isinstance(node, ast.stmt) and node.end_lineno and node.end_lineno < frame.statement.lineno
     ]
     begun = bound_names(*earlier) if is_plain and not hasattr(frame.statement, "body") else bound_names(first)
-    if isinstance(frame.statement, ast.Assign):
+    if scene.stop and scene.stop.statement_finished:
+        begun = bound_names(first)
+    elif isinstance(frame.statement, ast.Assign):
         begun -= bound_names(frame.statement) - bound_names(*earlier)  # in a loop, the value is the last step's
     # An assignment under a condition may never happen.
     sure = (one for one in program.rest if not isinstance(one, ast.If | ast.Try | ast.For | ast.While))
