@@ -10,6 +10,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
+from nbmem.holders.adapters.torch_internals import is_resizable, storage_users, tensor_references
 from nbmem.holders.passive import class_attribute, is_a
 from nbmem.offload.allocations import TensorBlock, address_of, is_device, owner_of, size_of
 from nbmem.offload.heap_search import held_instances
@@ -47,13 +48,12 @@ def vet_tensors(blocks: Sequence[TensorBlock], stores: Sequence[object], deadlin
 
 
 def _has_unknown_users(block: TensorBlock) -> bool:
-    users: int = sys.modules["torch"]._C._storage_Use_Count(block.storage._cdata) - 1  # less `block.storage`
-    return users > len(block.tensors)
+    return storage_users(block.storage) > len(block.tensors)
 
 
 def _may_be_borrowed(block: TensorBlock) -> bool:
     """torch fixes the size of a storage that it has ever shared with numpy. CuPy leaves no such trace."""
-    return "cupy" in sys.modules if is_device(block.place) else not block.storage.resizable()
+    return "cupy" in sys.modules if is_device(block.place) else not is_resizable(block.storage)
 
 
 def _search_the_process(blocks: Sequence[TensorBlock], stores: Sequence[object], deadline: float) -> None:
@@ -97,7 +97,7 @@ def _obstacle(block: TensorBlock) -> str:
     if _has_unknown_users(block):
         return "is also held by a live autograd graph or by another library, which could not follow it"
     if is_device(block.place):
-        return "" if storage.resizable() else "lies in another library's memory"
+        return "" if is_resizable(storage) else "lies in another library's memory"
     if storage.is_shared():
         return "lies in memory that is shared with other processes"
     if torch.cuda.is_initialized() and torch.Tensor.is_pinned(next(iter(block.tensors.values()))):
@@ -116,7 +116,7 @@ def _is_saved(block: TensorBlock) -> bool:
     """Whether torch holds one of the tensors for more than a view, a gradient or the node that sums gradients."""
     tensors = block.tensors
     views = Counter(id(tensor._base) for tensor in tensors.values())
-    return hasattr(sys.modules["torch"].Tensor, "_use_count") and any(
-        tensor._use_count() > 1 + views[key] + (key in block.gradients) + tensor.requires_grad
+    return any(
+        tensor_references(tensor) > 1 + views[key] + (key in block.gradients) + tensor.requires_grad
         for key, tensor in tensors.items()
     )

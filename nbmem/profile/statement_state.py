@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Mapping
 from types import FrameType, FunctionType
 
+from nbmem.errors import contained
 from nbmem.profile.snapshot import Snapshot, StateChanges
 from nbmem.source.names import words
 from nbmem.tracebacks import function_name
@@ -76,6 +77,7 @@ class StepCounter:
     def __init__(self) -> None:
         self._steps: Counter[tuple[str, int]] = Counter()
         self._remove_hook: Callable[[], None] | None = None
+        self._is_compiling: Callable[[], bool] = bool
 
     def reset(self) -> None:
         self._steps.clear()
@@ -85,6 +87,7 @@ class StepCounter:
         if self._remove_hook is None:
             register = getattr(sys.modules.get("torch.optim.optimizer"), "register_optimizer_step_post_hook", None)
             if register is not None:
+                self._is_compiling = _compiling_test()
                 self._remove_hook = register(self._on_step).remove
 
     def steps(self) -> dict[tuple[str, int], int]:
@@ -96,10 +99,17 @@ class StepCounter:
             self._remove_hook()
 
     def _on_step(self, optimizer: object, arguments: object, options: object) -> None:
-        if sys.modules["torch"].compiler.is_compiling():
+        if self._is_compiling():
             return  # tracing this hook would break the user's graph
-        frame: FrameType | None = sys._getframe()
-        while frame is not None and function_name(frame.f_code) != "<module>":
-            frame = frame.f_back
-        if frame is not None:
-            self._steps[frame.f_code.co_filename, frame.f_lineno] += 1
+        with contained("Counting optimizer steps"):
+            frame: FrameType | None = sys._getframe()
+            while frame is not None and function_name(frame.f_code) != "<module>":
+                frame = frame.f_back
+            if frame is not None:
+                self._steps[frame.f_code.co_filename, frame.f_lineno] += 1
+
+
+def _compiling_test() -> Callable[[], bool]:
+    """torch's compiler knows these functions, and takes them for true. The first is new in 2.3."""
+    found = (getattr(sys.modules.get(module), "is_compiling", None) for module in ("torch.compiler", "torch._utils"))
+    return next(filter(None, found), bool)

@@ -6,6 +6,7 @@ from types import GetSetDescriptorType
 from typing import Any
 
 from nbmem.holders.adapters.torch import storage_spans
+from nbmem.holders.adapters.torch_internals import packed
 from nbmem.holders.contents import Adapter, Content, Link, Role, field
 from nbmem.holders.objects import attributes
 from nbmem.holders.passive import ancestors, derives, namespace
@@ -35,11 +36,6 @@ def _earlier(node: Any) -> list[Any]:
     return [earlier for earlier, _ in node.next_functions if earlier is not None]
 
 
-def _packed(slot: Any) -> list[object]:
-    """A saved tensor as it was packed. Unpacking would run the user's hooks, or recompute a checkpoint."""
-    return [held for held in (slot.data, slot.unpack_hook) if held is not None]
-
-
 def _saved(node: object, cls: type) -> Iterator[object]:
     for name in _saved_names(cls):
         try:
@@ -48,7 +44,7 @@ def _saved(node: object, cls: type) -> Iterator[object]:
             continue
         for slot in slots if type(slots) is tuple else [slots]:
             if slot is not None:
-                yield from _packed(slot)
+                yield from packed(slot)
     if "variable" in namespace(cls):
         yield field(cls, "variable", node)
 
@@ -90,5 +86,5 @@ def _past_bare_nodes(node: Any) -> object:
 
 ADAPTERS = (
     # A checkpoint keeps its inputs in these.
-    Adapter("torch._C._autograd.SavedTensor", "other", lambda slot: [Link(None, held) for held in _packed(slot)]),
+    Adapter("torch._C._autograd.SavedTensor", "other", lambda slot: [Link(None, held) for held in packed(slot)]),
 )

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
+from nbmem.holders.adapters.torch_internals import storage_users
 from nbmem.holders.contents import Adapter, Content, Facts, Link, Role, Span, field
 from nbmem.holders.objects import attributes, read_object
 from nbmem.holders.passive import instance_dict, is_a
@@ -42,8 +43,7 @@ def storage_spans(storage: Any, role: Role | None = None) -> list[Span]:
     except RuntimeError:  # a wrapper subclass, whose data is in its attributes
         return []
     place = "disk" if _is_mapped(storage) else place_of(device)
-    users = sys.modules["torch"]._C._storage_Use_Count(storage._cdata) - 1
-    return [Span(place, address, storage.nbytes(), "other tensors", role, users)] if address else []
+    return [Span(place, address, storage.nbytes(), "other tensors", role, storage_users(storage))] if address else []
 
 
 def _is_mapped(storage: Any) -> bool:
