@@ -1,8 +1,13 @@
 """Batches that the loops of Hugging Face, Lightning and Keras take, with the real packages."""
 
+from importlib.metadata import version
+from types import SimpleNamespace
+
 import pytest
 
+from nbmem.diagnose.facts.batches import trainers
 from tests.batches.helpers import HEADROOM, diagnose, fail
+from tests.kernel import STEADY_HEAP
 
 GPT = """
 from transformers import GPT2Config, GPT2LMHeadModel, Trainer, TrainingArguments
@@ -20,17 +25,19 @@ lm = make_model()
 """
 
 
-def test_hugging_face_keeps_the_effective_batch(notebook):
-    setup = """
-    PER_DEVICE = 48
+@pytest.mark.parametrize("pieces", [1, 2])
+def test_hugging_face_keeps_the_effective_batch(notebook, pieces):
+    """With no clipping and plain SGD, a gradient of the wrong scale shows in the weights."""
+    setup = f"""
+    PER_DEVICE = {96 // pieces}
     args = TrainingArguments(
-        "out", per_device_train_batch_size=PER_DEVICE, gradient_accumulation_steps=2,
+        "out", per_device_train_batch_size=PER_DEVICE, gradient_accumulation_steps={pieces}, max_grad_norm=0,
         optim="sgd", learning_rate=0.1, num_train_epochs=1, save_strategy="no", report_to=[], disable_tqdm=True,
     )
     trainer = Trainer(model=lm, args=args, train_dataset=rows)
     """
     finding = diagnose(notebook, GPT, setup, "trainer.train()")
-    assert finding["culprits"] == ["PER_DEVICE", "per_device_train_batch_size", "48"]
+    assert finding["culprits"] == ["PER_DEVICE", "per_device_train_batch_size", str(96 // pieces)]
     assert finding["fixes"][0]["effect"] == "same-results", finding["fixes"][0]["note"]
     notebook.fix()
     size, steps = notebook.value("[args.per_device_train_batch_size, args.gradient_accumulation_steps]")
@@ -43,6 +50,20 @@ def test_hugging_face_keeps_the_effective_batch(notebook):
     fixed = notebook.value(weights)
     notebook.ok("lm = make_model()", setup, "trainer.train()")
     assert fixed == pytest.approx(notebook.value(weights), abs=1e-6)
+
+
+def test_hugging_face_with_a_short_last_step_is_the_same_or_says_that_it_is_not(notebook):
+    setup = """
+    args = TrainingArguments(per_device_train_batch_size=72, optim="sgd", learning_rate=0.1, max_grad_norm=0, **COMMON)
+    trainer = Trainer(lm, args, train_dataset=rows)
+    """
+    fixes = diagnose(notebook, GPT, setup, "trainer.train()")["fixes"]
+    number, fix = next((n, fix) for n, fix in enumerate(fixes, 1) if "accumulation" in fix["title"])
+    notebook.fix(number)
+    notebook.limit(None)
+    fixed = notebook.value(weights := "lm.transformer.wpe.weight[:4].flatten().tolist()")
+    notebook.ok("lm = make_model()", setup, "trainer.train()")
+    assert (fixed == pytest.approx(notebook.value(weights), abs=1e-6)) == (fix["effect"] == "same-results")
 
 
 @pytest.mark.parametrize(
@@ -60,10 +81,35 @@ def test_hugging_face_with_dropout_is_never_same_results(notebook, size, change,
     trainer = Trainer(lm, TrainingArguments(per_device_train_batch_size={size}, **COMMON), train_dataset=rows)
     """
     fix = diagnose(notebook, GPT, setup, change, "trainer.train()")["fixes"][0]
+    assert fix["effect"] != "same-results" and "Dropout" in fix["note"]
+    if version("transformers").startswith("4."):  # it copies the logits, and so fails sooner
+        return
     assert notebook.value("'backward' in str(__import__('traceback').format_tb(sys.last_traceback))") == tried
-    assert fix["effect"] == "changes-numerics" and "Dropout" in fix["note"]
+    assert fix["effect"] == "changes-numerics"
     assert ("could not be tried" not in fix["note"]) == tried
     assert "**COMMON, gradient_accumulation_steps=" in notebook.ok("%nbmem fix --dry-run").text
+
+
+@pytest.mark.parametrize(
+    ("copies", "divides_itself", "takes_count", "fault"),
+    [
+        pytest.param(True, False, False, "", id="4.44"),
+        pytest.param(True, False, True, "not known", id="4.46.0"),
+        pytest.param(False, False, True, "not known", id="4.46.2"),
+        pytest.param(False, True, True, "", id="4.57 and 5.0"),
+        pytest.param(True, True, True, "twice", id="5.2 and 5.5"),
+        pytest.param(None, True, True, "not known", id="no source"),
+    ],
+)
+def test_hugging_face_releases_that_weigh_pieces_wrongly(monkeypatch, copies, divides_itself, takes_count, fault):
+    monkeypatch.setattr(trainers, "copies_accumulation", lambda: copies)
+    trainer = SimpleNamespace(
+        args=SimpleNamespace(train_batch_size=4, gradient_accumulation_steps=1), train_dataset=range(8)
+    )
+    if divides_itself:
+        trainer.current_gradient_accumulation_steps = 1
+    found = trainers._accumulation_fault(trainer, takes_count=takes_count)
+    assert fault in found and bool(found) == bool(fault)
 
 
 def test_hugging_face_evaluation_lowers_only_its_own_size(notebook):
@@ -85,25 +131,32 @@ def test_hugging_face_evaluation_lowers_only_its_own_size(notebook):
     assert notebook.value("metrics['eval_loss']") == pytest.approx(notebook.value("loss"), rel=1e-5)
 
 
-def test_hugging_face_checkpoints_when_one_row_does_not_fit(notebook):
+@pytest.mark.parametrize(
+    "options", ["", "gradient_checkpointing_kwargs={'use_reentrant': True},"], ids=["default", "reentrant"]
+)
+def test_hugging_face_checkpoints_when_one_row_does_not_fit(notebook, options):
+    """Behind frozen embeddings, reentrant checkpoints would leave the blocks with no gradients."""
     setup = """
     lm = make_model(n_layer=10, n_inner=8192, n_positions=128, vocab_size=50)
+    lm.transformer.wte.requires_grad_(False), lm.transformer.wpe.requires_grad_(False)
     text = [{"input_ids": row, "labels": row} for row in torch.randint(50, (2, 128))]
     args = TrainingArguments(
         "out", per_device_train_batch_size=1, gradient_accumulation_steps=2, optim="sgd", learning_rate=0.1,
-        num_train_epochs=1, save_strategy="no", report_to=[], disable_tqdm=True,
+        num_train_epochs=1, save_strategy="no", report_to=[], disable_tqdm=True, OPTIONS
     )
     trainer = Trainer(lm, args, train_dataset=text)
-    """
-    finding = fail(notebook, GPT, setup, "trainer.train()")["findings"][0]
+    """.replace("OPTIONS", options)
+    finding = fail(notebook, GPT, STEADY_HEAP, setup, "trainer.train()")["findings"][0]
     fix = finding["fixes"][0]
     assert finding["cause"] == "activations"
     assert (fix["title"], fix["effect"]) == ("Checkpoint the model's activations", "same-results")
     notebook.fix()
-    assert "_checkpointing=True" in notebook.sources[-2]
+    assert "_checkpointing=True" in notebook.sources[-2] and "{'use_reentrant': False}" in notebook.sources[-2]
 
     notebook.limit(None)
-    fixed = notebook.value(weights := "lm.transformer.wpe.weight[:4].flatten().tolist()")
+    fixed = notebook.value(weights := "lm.transformer.h[5].mlp.c_proj.bias.tolist()")
+    notebook.ok("%nbmem undo", STEADY_HEAP)
+    assert not notebook.value("lm.is_gradient_checkpointing or lm.transformer.wte(text[0]['labels']).requires_grad")
     notebook.ok(setup, "trainer.train()")
     assert fixed == pytest.approx(notebook.value(weights), abs=1e-6)
 

@@ -79,3 +79,24 @@ def test_is_quiet_when_activations_are_the_trouble(notebook):
     notebook.ok("model = stack(1)\nadam = torch.optim.Adam(model.parameters())")
     cell = "model(torch.ones(1, 3072).expand(30_000, -1)).sum().backward()\nadam.step()"
     assert "model-too-large" not in notebook.causes(cell)
+
+
+# As bitsandbytes leaves a layer: two weights to a byte, in one column, with the real shape in `quant_state`.
+FOUR_BITS = """
+from types import SimpleNamespace
+for layer in planned:
+    shape = layer.weight.shape
+    layer.weight = nn.Parameter(torch.empty(shape.numel() // 2, 1, dtype=torch.uint8, device="meta"), False)
+    layer.weight.quant_state = SimpleNamespace(shape=shape)
+"""
+EIGHT_BITS = "for layer in planned:\n    layer.weight = nn.Parameter(layer.weight.to(torch.int8), False)"
+
+
+@pytest.mark.parametrize(("quantising", "bits"), [(FOUR_BITS, 4), (EIGHT_BITS, 8)], ids=["4 bits", "8 bits"])
+def test_knows_weights_that_are_quantised_already(notebook, quantising, bits):
+    notebook.ok(SETUP, "planned = nn.Sequential(nn.Linear(3072, 64 * 3072, False, 'meta'))", quantising)
+    notebook.limit(130)
+    finding = notebook.finding("planned.to_empty(device='cpu')")
+    assert f"The {64 * 3072**2:,} parameters of `planned` alone take {72 * bits} MiB" in finding["summary"]
+    assert f"quantised to {bits} bits already" in advice(finding)
+    assert ("to 4 bits in place of 8" in advice(finding), "to 8 bits they" in advice(finding)) == (bits == 8, False)

@@ -5,7 +5,7 @@ or nbmem found no setting that sizes it.
 
 **Fix.** Gradient checkpointing, which computes activations again instead of keeping them: through the Trainer's own
 setting, or for a `Sequential` model in your own loop over batches of one. Then bfloat16 autocast, which changes the
-numbers. All else gets advice.
+numbers, on hardware that has the type. All else gets advice.
 """
 
 from nbmem.diagnose.facts.record import Facts

@@ -5,7 +5,8 @@ the model could have if nothing idle were in the way. This also covers a model t
 moved; of one that is half built, only a lower bound is known.
 
 **Fix.** Advice only, since each way out changes the results: what half precision, a lighter optimizer and LoRA would
-each come to, and whether that fits. Activations come on top of these figures.
+each come to, and whether that fits. Activations come on top of these figures. Weights that are quantised already
+are counted as they are packed.
 """
 
 from collections.abc import Iterator
@@ -66,9 +67,10 @@ def _weights_alone(facts: Facts, model: ModelSize, capacity: int) -> Finding | N
         advice.append(
             Advice(f"`{facts.call.text}` asked for {format_bytes(facts.requested)} in one piece: check its sizes.")
         )
+    training = "" if model.quantised_bits else " Training with Adam takes four times the weights."
     return Finding(
         "model-too-large",
-        f"{summary}{room}. Training with Adam takes four times the weights.",
+        f"{summary}{room}.{training}",
         culprits=(name, *model.names),
         advice=tuple(advice),
         bytes=weights,
@@ -82,9 +84,17 @@ def _verdict(size: int, capacity: int | None) -> str:
 
 
 def _lighter_weights(weights: int, model: ModelSize, capacity: int | None) -> Iterator[Advice]:
+    if model.quantised_bits == 8:
+        yield Advice(f"Quantised to 4 bits in place of 8, they take {_verdict(weights // 2, None)}.")
+    if model.quantised_bits:
+        yield Advice(
+            f"The weights are quantised to {model.quantised_bits} bits already. "
+            "Use a smaller model, or spread this one over more devices."
+        )
+        return
     parameters = weights // model.itemsize
     if model.itemsize > 2:
-        yield Advice(f"In bfloat16 the weights take {_verdict(2 * parameters, capacity)}.")
+        yield Advice(f"In {model.half} the weights take {_verdict(2 * parameters, capacity)}.")
     yield Advice(
         f"Quantised to 8 bits they take {_verdict(parameters, capacity)}; "
         f"to 4 bits, {_verdict(parameters // 2, capacity)}. LoRA can train on top of those."
@@ -95,7 +105,8 @@ def _lighter_training(model: ModelSize, capacity: int) -> Iterator[Advice]:
     lasting, plain = model.weights + model.trainable + model.state, model.weights + model.trainable
     if model.scratch >= model.trainable and lasting < _NEARLY_ALL * capacity and model.trainable:
         yield Advice(f"With `fused=True`, `step()` needs no temporaries: {_verdict(lasting, capacity)}.")
-    if model.itemsize > 2:
+    # In float16, without weights in float32 beside it, small updates are lost.
+    if model.itemsize > 2 and model.half == "bfloat16" and not model.quantised_bits:
         halved = (lasting + model.scratch) * 2 // model.itemsize
         yield Advice(
             f"With the model itself in bfloat16: {_verdict(halved, capacity)}. Autocast keeps the weights as they are.",

@@ -1,9 +1,11 @@
-"""Actions that take back what a failed training step left behind, or change a trainer."""
+"""Actions that take back what a failed training step left behind, or change a trainer or its loader."""
 
 import weakref
 from dataclasses import dataclass
 from typing import Any
 
+from nbmem.diagnose.facts.batches.trainers import copies_accumulation, is_checkpointing
+from nbmem.diagnose.facts.workers.loaders import inner_loader
 from nbmem.errors import Refusal
 from nbmem.holders.children import nearby
 from nbmem.holders.passive import MISSING, instance_dict, is_a, resolve
@@ -119,4 +121,61 @@ def _set(owner: Any, option: str, value: object) -> object:
     if owner is not arguments:
         owner._train_batch_size = arguments.train_batch_size
         vars(owner).pop("_eval_dataloaders", None)
+        if option == "gradient_accumulation_steps" and copies_accumulation():
+            owner.accelerator.gradient_accumulation_steps = value
     return before
+
+
+@dataclass(frozen=True)
+class AllowCheckpointing(Action):
+    """A Trainer switches its model's checkpointing on as it starts, and never off. So undoing the fix has to."""
+
+    model: str
+
+    def apply(self, context: ActionContext) -> Undo | None:
+        if not is_a(model := resolve(self.model, context.shell.namespace), "torch.nn.Module"):
+            return None
+        had_hooks, reference = _has_input_hooks(model), weakref.ref(model)
+
+        def undo() -> None:
+            if (present := reference()) is not None and is_checkpointing(present):
+                (getattr(present, "activation_checkpointing_disable", None) or present.gradient_checkpointing_disable)()
+                if _has_input_hooks(present) and not had_hooks:
+                    present.disable_input_require_grads()
+
+        return undo
+
+
+def _has_input_hooks(model: object) -> bool:
+    return any(getattr(model, name, None) for name in ("_require_grads_hook", "_require_grads_hooks"))
+
+
+@dataclass(frozen=True)
+class ResizePreparedLoader(Action):
+    """Change the batches of a loader from `accelerator.prepare`, which shares its sampler with the one it was given."""
+
+    target: str
+    size: int
+
+    @property
+    def overwrites(self) -> tuple[str, ...]:
+        return (self.target,)
+
+    def apply(self, context: ActionContext) -> Undo:
+        loader = inner_loader(resolve(self.target, context.shell.namespace))
+        if not is_a(sampler := instance_dict(loader).get("batch_sampler"), "torch.utils.data.BatchSampler"):
+            raise Refusal(f"`{self.target}` is no longer a DataLoader; run the cell again.")
+        loaders = (
+            loader,
+            *(one for one in context.shell.variables().values() if is_a(one, "torch.utils.data.DataLoader")),
+        )
+        sized = (one for one in loaders if one.batch_sampler is sampler and one.batch_size)  # type: ignore[attr-defined]
+        before, owners = vars(sampler)["batch_size"], [weakref.ref(one) for one in (sampler, *sized)]
+
+        def resize(size: int) -> None:
+            for owner in owners:
+                if (present := owner()) is not None:
+                    vars(present)["batch_size"] = size
+
+        resize(self.size)
+        return lambda: resize(before)

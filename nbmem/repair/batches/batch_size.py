@@ -8,7 +8,7 @@ from nbmem.diagnose.facts.batches.trainers import Framework
 from nbmem.diagnose.facts.scene import Scene
 from nbmem.records import Action, Cell, Edit
 from nbmem.repair.actions.loaders import RebuildLoader
-from nbmem.repair.actions.training import RestoreModes, RetuneTrainer
+from nbmem.repair.actions.training import AllowCheckpointing, ResizePreparedLoader, RestoreModes, RetuneTrainer
 from nbmem.repair.actions.variables import Assign, Run
 from nbmem.source.editing import Editor, UnsafeEdit
 from nbmem.source.names import Site, bound_names, root_name
@@ -30,9 +30,11 @@ class Changes:
         if batching.setting.written or batching.setting.variables or not loader:
             self._set(batching.setting, size)
         if loader and not self._is_made_again(loader):
-            self._actions.append(
-                RebuildLoader(f"Rebuild `{loader}` with batches of {size:,}", loader, {"batch_size": size})
-            )
+            description = f"Rebuild `{loader}` with batches of {size:,}"
+            if batching.loader and batching.loader.prepared:
+                self._actions.append(ResizePreparedLoader(description, loader, size))
+            else:
+                self._actions.append(RebuildLoader(description, loader, {"batch_size": size}))
         self._actions += map(self._again, batching.copies)
         if framework and framework.name == "transformers":
             self._set_on_trainer(framework, framework.option, size)
@@ -45,6 +47,15 @@ class Changes:
         name, setting = framework.options[role]
         self._set(setting, value)
         self._set_on_trainer(framework, name, value)
+        return self
+
+    def checkpoint(self, framework: Framework) -> "Changes":
+        """A reentrant checkpoint, the default of transformers 4, gives no gradient to a block after frozen ones."""
+        self.set_option(framework, "checkpointing", True)
+        if framework.checkpoint_options.get("use_reentrant") is not False:
+            self.set_option(framework, "its options", {**framework.checkpoint_options, "use_reentrant": False})
+        if model := framework.model:
+            self._actions.append(AllowCheckpointing(f"Let the trainer switch checkpointing on in `{model}`", model))
         return self
 
     def _set(self, setting: Setting, value: object) -> None:

@@ -10,6 +10,7 @@ from nbmem.diagnose.facts.batches.fit import BatchFit, batch_fit, divisor
 from nbmem.diagnose.facts.batches.size_source import was_taken_already
 from nbmem.diagnose.facts.dry_run.measure import OBJECTIVE
 from nbmem.diagnose.facts.dry_run.op_recorder import Trait
+from nbmem.diagnose.facts.models.precision import has_bfloat16
 from nbmem.diagnose.facts.scene import Scene
 from nbmem.records import EFFECTS, Action, Advice, Effect, Fix
 from nbmem.repair.actions.allocators import MapLargeArrays
@@ -39,6 +40,11 @@ _UNTRIED: Consequence = ("changes-numerics", "The step could not be tried in pie
 _LEAST_MAPPED = MIB
 _CHECKPOINTING = "Activations are computed again in the backward pass, so a step takes about a third longer."
 _AUTOCAST = "Activations take about half the memory, and keep 3 significant digits in place of 7."
+_NARROW_RANGE = "This device is not known to have bfloat16, and float16 needs its loss scaled."
+_MIXED_PRECISION = {  # in bfloat16, and in float16
+    "transformers": ("bf16=True", "fp16=True"),
+    "lightning": ('precision="bf16-mixed"', 'precision="16-mixed"'),
+}
 
 
 def step_remedies(scene: Scene) -> Iterator[Fix | Advice]:
@@ -85,11 +91,12 @@ class _StepFixes:
             text = "To keep the effective batch, compile with an optimizer that accumulates gradients."
             yield Advice(text, f"keras.optimizers.Adam(gradient_accumulation_steps={steps})")
         if not self._fit and self._batch.training:
-            code = {"transformers": "bf16=True", "lightning": 'precision="bf16-mixed"'}.get(
-                getattr(framework, "name", "")
-            )
-            if code or not has_fix:
-                yield Advice(f"Train in mixed precision. {_AUTOCAST}", code or "")
+            narrow = not has_bfloat16(self._scene.place)
+            code = _MIXED_PRECISION.get(getattr(framework, "name", ""), ("", ""))[narrow]
+            if narrow and not framework:
+                yield Advice(f"Train under `autocast` in float16, with a `GradScaler`. {_AUTOCAST} {_NARROW_RANGE}")
+            elif code or not has_fix:
+                yield Advice(f"Train in mixed precision. {_AUTOCAST}", code)
             yield Advice(f"Checkpoint the model's blocks, or shorten its inputs. {_CHECKPOINTING}")
 
     def _combination(self) -> str | None:
@@ -177,7 +184,9 @@ class _StepFixes:
         assert framework
         # Hugging Face divides a last, short step by the batches that it has; Lightning, by those of a full one.
         unit = size if framework.name == "transformers" else self._batching.size * framework.accumulation
-        if self._batching.drops_last and (not framework.length or framework.length % self._batching.size >= size):
+        if framework.accumulation_fault:
+            yield "changes-meaning", framework.accumulation_fault
+        elif self._batching.drops_last and (not framework.length or framework.length % self._batching.size >= size):
             yield "changes-meaning", "Fewer rows are dropped at the end of an epoch."
         elif not framework.counts_items and (not framework.length or framework.length % unit):
             yield "changes-numerics", "The last, short step of an epoch is weighted differently."
@@ -188,7 +197,7 @@ class _StepFixes:
 
     def _checkpointing(self) -> Fix:
         if self._framework and "checkpointing" in self._framework.options:
-            edits, actions = Changes(self._scene).set_option(self._framework, "checkpointing", True).done()
+            edits, actions = Changes(self._scene).checkpoint(self._framework).done()
         elif self._batch.step and self._batch.step.objective:
             edits, actions = (checkpoint_model(self._scene, self._batch.step),), ()
         else:
@@ -203,6 +212,8 @@ class _StepFixes:
     def _autocast(self) -> Fix:
         if not (step := self._batch.step) or not step.objective or "half-precision" in self._traits:
             raise UnsafeEdit("there is no forward pass in full precision")
+        if not has_bfloat16(self._scene.place):
+            raise UnsafeEdit(_NARROW_RANGE)
         edits = (under_autocast(self._scene, step),)
         return self._finished(
             Fix("Run the forward pass in bfloat16", "changes-numerics", _AUTOCAST, None, edits), None, []

@@ -1,6 +1,7 @@
 """Batches that a library's own loop takes: Hugging Face's Trainer, Lightning's Trainer, and Keras."""
 
 import ast
+import inspect
 import math
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -16,9 +17,9 @@ from nbmem.diagnose.facts.frames import Frame
 from nbmem.diagnose.facts.scene import Scene
 from nbmem.diagnose.facts.workers.loaders import Loader, length_of, loaders_in_reach, options_of
 from nbmem.holders.catalog import describe
-from nbmem.holders.children import nearby
+from nbmem.holders.children import nearby, submodules
 from nbmem.holders.evaluation import whole_number
-from nbmem.holders.passive import MISSING, attribute, instance_dict, is_a
+from nbmem.holders.passive import MISSING, attribute, instance_dict, is_a, library_class
 from nbmem.source.definitions import CallSite, makers, makers_of
 from nbmem.source.names import calls, last_name
 
@@ -34,11 +35,16 @@ class Framework:
     trainer: str | None = None  # the notebook's path to it, unless running the statement again makes it anew
     option: str = "batch_size"
     accumulation: int = 1
-    options: Mapping[str, Option] = field(default_factory=dict)  # by role: "accumulation", "checkpointing"
+    options: Mapping[str, Option] = field(
+        default_factory=dict
+    )  # by role: "accumulation", "checkpointing", "its options"
     length: int | None = None  # of the data
     counts_items: bool = False  # the loss is weighted over all the pieces of a step, however unequal they are
     counts_batches: bool = False  # some limit or interval is given in batches
     cost: Cost | None = None  # where the model's own layers tell it
+    accumulation_fault: str = ""  # why accumulated pieces may not add up to the whole batch, in this version
+    model: str | None = None  # the notebook's path to it
+    checkpoint_options: Mapping[str, object] = field(default_factory=dict)  # as the trainer has them now
 
 
 class TrainerBatch(NamedTuple):
@@ -85,13 +91,7 @@ def _hugging_face(scene: Scene) -> TrainerBatch | None:
     option = f"per_device_{'train' if training else 'eval'}_batch_size"
     path = _path_to(scene, trainer)
     maker = _arguments_maker(scene, path, _path_to(scene, arguments))
-    checkpointing = (
-        "activation_checkpointing" if "activation_checkpointing" in vars(arguments) else "gradient_checkpointing"
-    )
-    roles = {"accumulation": "gradient_accumulation_steps"}
-    if getattr(trainer.model, "supports_gradient_checkpointing", False) and not getattr(arguments, checkpointing):
-        roles["checkpointing"] = checkpointing
-    size = getattr(arguments, option)
+    roles, size = dict(_trainer_roles(trainer)), getattr(arguments, option)
     framework = Framework(
         "transformers",
         training,
@@ -101,6 +101,9 @@ def _hugging_face(scene: Scene) -> TrainerBatch | None:
         options={role: find_option(scene, maker, name, getattr(arguments, name)) for role, name in roles.items()},
         length=length_of(trainer.train_dataset),
         counts_items=scope.get("num_items_in_batch") is not None,
+        accumulation_fault=_accumulation_fault(trainer, takes_count="num_items_in_batch" in scope) if training else "",
+        model=_path_to(scene, trainer.model),
+        checkpoint_options=vars(arguments).get(roles.get("its options")) or {},
     )
     setting = find_option(scene, maker, option, size).setting
     batching = Batching(
@@ -113,6 +116,51 @@ def _hugging_face(scene: Scene) -> TrainerBatch | None:
     replay = replays.of_call(loss, (inputs,), {}) if training else replays.of_call(trainer.model, (), inputs)
     replay = replay if replays.are_harmless(trainer.model) else None
     return TrainerBatch(framework, batching, min(size, leading_size(inputs) or size), replay, inputs)
+
+
+def _trainer_roles(trainer: Any) -> Iterator[tuple[str, str]]:
+    """The arguments that a fix can use, by the names that this version gives them."""
+    arguments, model = vars(trainer.args), trainer.model
+    if "num_steps" not in (getattr(arguments.get("accelerator_config"), "gradient_accumulation_kwargs", None) or {}):
+        yield "accumulation", "gradient_accumulation_steps"
+    name = "activation_checkpointing" if "activation_checkpointing" in arguments else "gradient_checkpointing"
+    if f"{name}_kwargs" not in arguments or not getattr(model, "supports_gradient_checkpointing", False):
+        return
+    # A model that was written for transformers before 4.35 ignores the options, and checkpoints reentrantly.
+    switch = getattr(model, "_set_gradient_checkpointing", None)
+    if switch and "value" not in inspect.signature(switch).parameters and not is_checkpointing(model):
+        yield from (("checkpointing", name), ("its options", f"{name}_kwargs"))
+
+
+def is_checkpointing(model: object) -> bool:
+    return any(instance_dict(module).get("gradient_checkpointing") is True for module in submodules(model))
+
+
+def copies_accumulation() -> bool | None:
+    """Whether a Trainer gives the number of steps to its Accelerator, which then divides each loss by it.
+
+    Releases have gone back and forth, and with one step both kinds look alike, so this reads the source.
+    """
+    with suppress(OSError, TypeError, AttributeError):
+        source = inspect.getsource(library_class("transformers.trainer", "Trainer").create_accelerator_and_postprocess)
+        return any(f"{given}self.args.gradient_accumulation_steps" in source for given in ('"] = ', '": ', "_steps="))
+    return None
+
+
+def _accumulation_fault(trainer: Any, *, takes_count: bool) -> str:
+    copies, arguments = copies_accumulation(), trainer.args
+    divides_itself = "current_gradient_accumulation_steps" in vars(trainer)
+    if copies and divides_itself:
+        return "This version of transformers divides by the number of pieces twice, so the gradient shrinks."
+    # From 4.46, when labels were first counted, the weight of a piece changed from one release to the next.
+    if copies is None or (takes_count and not divides_itself):
+        return "This version of transformers is not known to give the pieces the weight of the whole batch."
+    length = length_of(trainer.train_dataset)
+    if not divides_itself and (
+        not length or length % (arguments.train_batch_size * arguments.gradient_accumulation_steps)
+    ):
+        return "This version of transformers may skip the last, short step of an epoch, or join it to the next epoch."
+    return ""
 
 
 def _arguments_maker(scene: Scene, trainer: str | None, arguments: str | None) -> CallSite | None:

@@ -4,21 +4,26 @@ import ast
 import math
 import sys
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any, Literal, NamedTuple
 
 from nbmem.diagnose.facts.models.forward_pass import MODULE
 from nbmem.diagnose.facts.models.grad_mode import is_training
+from nbmem.diagnose.facts.models.precision import has_bfloat16
 from nbmem.diagnose.facts.scene import Scene
 from nbmem.diagnose.facts.scopes import running_scopes
 from nbmem.holders.catalog import describe
 from nbmem.holders.children import nearby, submodules
-from nbmem.holders.passive import class_name, instance_dict, is_a
+from nbmem.holders.passive import attribute, class_name, instance_dict, is_a
 from nbmem.records import Holder, Holders, Value
 from nbmem.units import itemsize
 
 Stage = Literal["building", "moving", "running", "stepping"]
 
 LORA_RANK = 8
+_PACKED = "4 bits"
+# GPTQ and AWQ pack their weights, nearly always of 4 bits, into `int32`.
+_QUANTISED_BITS = {_PACKED: 4, "int32": 4, "int8": 8, "uint8": 8, "float8_e4m3fn": 8}
 _OPTIMIZER = "torch.optim.Optimizer"
 _CONVERSIONS = {"double": 8, "float": 4, "half": 2, "bfloat16": 2}
 _LOADING = ("from_pretrained", "from_config", "load_state_dict")
@@ -47,6 +52,8 @@ class ModelSize(NamedTuple):
     trains: bool
     capacity: int  # what it could have with nothing in its way but the data that the cell uses
     idle: int  # what could make way for it
+    quantised_bits: int = 0  # of most of the weights, if they are quantised already
+    half: str = "bfloat16"  # the 16-bit type that the hardware computes in
 
 
 def measure_model(scene: Scene) -> ModelSize | None:
@@ -110,11 +117,31 @@ def _add_weights(model: object, tensors: dict[int, Value], place: str, stage: St
         own = instance_dict(module)
         for tensor in (*own.get("_parameters", {}).values(), *own.get("_buffers", {}).values()):
             if tensor is not None and id(tensor) not in tensors:
-                value = describe(tensor)
+                value = _unpacked(tensor)
                 if value.place == place or stage in ("building", "moving"):
                     tensors[id(tensor)] = value
                     elements += _elements(value)
     return elements
+
+
+def _unpacked(tensor: object) -> Value:
+    """bitsandbytes packs 4-bit weights into a column of another type, and notes their real shape beside it."""
+    value, shape = describe(tensor), attribute(attribute(tensor, "quant_state"), "shape")
+    return replace(value, shape=tuple(shape), dtype=_PACKED) if is_a(shape, "torch.Size") else value
+
+
+def _bytes(value: Value, converted: int | None = None) -> int:
+    if value.dtype == _PACKED:
+        return _elements(value) // 2
+    return _elements(value) * ((None if value.dtype in _QUANTISED_BITS else converted) or itemsize(value.dtype) or 4)
+
+
+def _quantised_bits(tensors: list[Value]) -> int:
+    quantised = [value for value in tensors if value.dtype in _QUANTISED_BITS]
+    # Embeddings stay in floats, and beside packed layers they can take most of the bytes.
+    if 4 * sum(map(_bytes, quantised)) <= sum(map(_bytes, tensors)):
+        return 0
+    return _QUANTISED_BITS[str(max(quantised, key=_bytes).dtype)]
 
 
 def _elements(value: Value) -> int:
@@ -151,7 +178,7 @@ def _model_size(
     models: set[int],
 ) -> ModelSize:
     converted = _converted_itemsize(scene)
-    size = {key: _elements(value) * (converted or itemsize(value.dtype) or 4) for key, value in tensors.items()}
+    size = {key: _bytes(value, converted) for key, value in tensors.items()}
     trained = [
         (optimizer, parameter, group)
         for _, optimizer in optimizers
@@ -175,7 +202,7 @@ def _model_size(
         optimizer=name,
         optimizer_type=class_name(type(optimizer)) if optimizers else "",
         parameters=sum(map(_elements, tensors.values())),
-        itemsize=round(sum(size.values()) / (sum(map(_elements, tensors.values())) or 1)) or 4,
+        itemsize=round(sum(size.values()) / (sum(map(_elements, tensors.values())) or 1)) or (1 if tensors else 4),
         dtype="" if converted else _dtype(scene, list(tensors.values())),
         weights=sum(size.values()),
         trainable=sum(trainable),
@@ -185,6 +212,8 @@ def _model_size(
         trains=stage == "stepping" or is_training(scene),
         capacity=_capacity(scene),
         idle=_idle(scene, models | {id(optimizer) for _, optimizer in optimizers}),
+        quantised_bits=_quantised_bits(list(tensors.values())),
+        half="bfloat16" if has_bfloat16(scene.place) else "float16",
     )
 
 

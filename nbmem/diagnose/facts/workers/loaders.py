@@ -12,12 +12,16 @@ from nbmem.diagnose.facts.scene import Scene, once
 from nbmem.holders.children import nearby
 from nbmem.holders.evaluation import whole_number
 from nbmem.holders.passive import MISSING, attribute, instance_dict, is_a, library_class
-from nbmem.source.definitions import CallSite, makers, makers_of
+from nbmem.source.definitions import CallSite, Tracer, makers, makers_of
 from nbmem.source.editing import keyword
-from nbmem.source.names import calls, last_name
+from nbmem.source.names import calls, last_name, mentions
 from nbmem.source.parsing import Comprehension, ParsedCell
+from nbmem.source.paths import Steps, path_steps, stored_at
 
 LOADER = "torch.utils.data.DataLoader"
+# accelerate's own were subclasses of it up to 0.33. Since then they wrap one, and only claim its class.
+_PREPARED = ("accelerate.data_loader.DataLoaderShard", "accelerate.data_loader.DataLoaderDispatcher")
+_LOADERS = (LOADER, *_PREPARED)
 _ITERATOR = "torch.utils.data.dataloader._BaseDataLoaderIter"
 _POSITIONAL = (
     "dataset", "batch_size", "shuffle", "sampler", "batch_sampler", "num_workers", "collate_fn", "pin_memory",
@@ -44,6 +48,10 @@ class Loader:
     @property
     def workers(self) -> int:
         return whole_number(self.options.get("num_workers")) or 0
+
+    @property
+    def prepared(self) -> bool:
+        return self.options.get("prepared") is True
 
     @property
     def iterable(self) -> bool:
@@ -75,11 +83,13 @@ def loaders_in_reach(scene: Scene) -> list[Loader]:
     everywhere = _loaders_under(item for item in scene.shell.variables().items() if not item[0].startswith("_"))
     names = {id(value): path for path, value in (*used, *everywhere)}
     own = ((frame, item) for frame in scene.own_frames for item in frame.locals.items())
-    local = _loaders_under(item for frame, item in own if frame.is_users or is_a(item[1], LOADER))
+    local = _loaders_under(item for frame, item in own if frame.is_users or is_a(item[1], *_LOADERS))
     known = [value for _, value in (*local, *used)]
+    wrappers = {id(inner_loader(one)): one for _, one in (*everywhere, *local) if is_a(one, *_PREPARED)}
     found: dict[int, Loader] = {}
 
     def add(value: object, written_at: tuple[Frame, ast.expr] | None = None) -> Loader:
+        value = wrappers.get(id(value), value)
         loader = found.setdefault(id(value), Loader(names.get(id(value)), options_of(value)))
         loader.written_at = loader.written_at or written_at
         return loader
@@ -88,7 +98,7 @@ def loaders_in_reach(scene: Scene) -> list[Loader]:
         add(fetching).fetching = True
     for frame, node in _iterated_expressions(scene):
         value = frame.evaluate(node)
-        if is_a(value := attribute(value, "iterable") if is_a(value, "tqdm.tqdm") else value, LOADER):
+        if is_a(value := attribute(value, "iterable") if is_a(value, "tqdm.tqdm") else value, *_LOADERS):
             add(value, (frame, node))
         elif isinstance(node, ast.Call) and frame.evaluate(node.func) is loader_class:
             if is_a(fetching, _ITERATOR):
@@ -106,7 +116,9 @@ def construction(scene: Scene, loader: Loader) -> CallSite | None:
     A call in a function or a comprehension may make other loaders too.
     """
     traced: list[CallSite] = []
-    if loader.name:
+    if loader.name and loader.prepared:
+        traced = _makers_before_preparing(scene, path_steps(ast.parse(loader.name, mode="eval").body))
+    elif loader.name:
         traced = makers(scene.program, loader.name)
     elif loader.written_at and (parsed := loader.written_at[0].parsed):
         traced = makers_of(scene.program, parsed, loader.written_at[1])
@@ -116,6 +128,26 @@ def construction(scene: Scene, loader: Loader) -> CallSite | None:
         candidates = [CallSite(parsed, call) for parsed, statement in code for call in calls(statement, "DataLoader")]
     fitting = [maker for maker in candidates if _fits(maker.call, loader)]
     return fitting[0] if len(fitting) == 1 else None
+
+
+def _makers_before_preparing(scene: Scene, path: Steps) -> list[CallSite]:
+    """`accelerator.prepare(...)` returns its arguments in their order, and most often to the same names."""
+    for parsed, statement in mentions(scene.cells, str(path[0])) if path else ():
+        for value, rest in reversed(list(stored_at([statement], path))):
+            if isinstance(value, ast.Call) and last_name(value) in ("prepare", "prepare_data_loader"):
+                given = dict(enumerate(value.args)).get(rest[0] if rest else 0)  # type: ignore[call-overload]
+                if given is None or any(isinstance(node, ast.Starred) for node in value.args):
+                    return []
+                if path_steps(given) == path:
+                    continue
+                value, rest = given, ()
+            ends = (trail.links[-1] for trail in Tracer(scene.program).trails(parsed, value, rest) if trail.complete)
+            return list({CallSite(end.parsed, end.node): None for end in ends if isinstance(end.node, ast.Call)})
+    return []
+
+
+def inner_loader(loader: Any) -> Any:
+    return instance_dict(loader).get("base_dataloader", loader) if is_a(loader, *_PREPARED) else loader
 
 
 def length_of(data: Any) -> int | None:
@@ -134,7 +166,7 @@ def argument(call: ast.Call, option: str) -> ast.expr | None:
 
 
 def _loaders_under(roots: Iterable[tuple[str, object]]) -> list[tuple[str, object]]:
-    return [(path, value) for path, value in nearby(roots) if is_a(value, LOADER)]
+    return [(path, value) for path, value in nearby(roots) if is_a(value, *_LOADERS)]
 
 
 def _fetching(scene: Scene, known: list[object]) -> Any:
@@ -146,7 +178,11 @@ def _fetching(scene: Scene, known: list[object]) -> Any:
     if (iterator := next((owner for owner in owners if is_a(owner, _ITERATOR)), None)) is None:
         return None
     sampler = attribute(iterator, "_index_sampler")
-    same = (one for one in known if any(sampler is attribute(one, name) for name in ("batch_sampler", "sampler")))
+    same = (
+        one
+        for one in known
+        if any(sampler is attribute(inner_loader(one), name) for name in ("batch_sampler", "sampler"))
+    )
     return next(same, iterator)
 
 
@@ -169,9 +205,12 @@ def _loop_sources(parsed: ParsedCell, node: ast.AST) -> Iterator[ast.expr]:
 
 
 def options_of(value: object) -> Mapping[str, Any]:
-    own = instance_dict(value)
-    if is_a(value, LOADER):
-        return own | {"multiprocessing_context": own.get("_DataLoader__multiprocessing_context")}
+    own = instance_dict(inner_loader(value))
+    if is_a(value, *_PREPARED) and is_a(batches := own.get("batch_sampler"), "torch.utils.data.BatchSampler"):
+        own = own | {name: attribute(batches, name) for name in ("batch_size", "drop_last", "sampler")}
+    if is_a(value, *_LOADERS):
+        context = own.get("_DataLoader__multiprocessing_context")
+        return own | {"multiprocessing_context": context, "prepared": is_a(value, *_PREPARED)}
     options = {name.removeprefix("_"): option for name, option in own.items()}
     sampler, workers = options.get("index_sampler"), options.get("workers") or [None]
     batched = options.get("auto_collation")
