@@ -5,8 +5,10 @@ from nbmem.diagnose.facts.frames import Frame
 from nbmem.diagnose.facts.scene import Scene
 from nbmem.diagnose.facts.shortage import NOTABLE
 from nbmem.guard import margin
+from nbmem.guard.stacks import growing_stack, stack_file
 from nbmem.profile.breakdown import CACHE, UNOWNED
 from nbmem.records import Finding, Fix, Incident, Limit, Part
+from nbmem.records.incidents import LINE_UNKNOWN
 from nbmem.source.parsing import LONGEST_CELL
 from nbmem.units import format_bytes, plural
 
@@ -22,14 +24,15 @@ RUN_UNGUARDED = Fix(
 
 
 def build_incident(scene: Scene, findings: tuple[Finding, ...], notes: tuple[str, ...]) -> Incident:
-    failure, nearest = scene.failure, scene.nearest
+    failure, nearest = scene.failure, _taking_frame(scene)
+    unplaced = f"{scene.cell.label}, {LINE_UNKNOWN}" if scene.stop else scene.cell.label
     return Incident(
         kind="stopped" if scene.stop else "error",
         resource=failure.resource,
         headline=_headline(scene),
         cell=scene.cell,
         line=nearest.text.strip() if nearest else "",
-        location=_location(nearest) if nearest else scene.cell.label,
+        location=_location(nearest) if nearest else unplaced,
         findings=findings,
         place=scene.place,
         requested=failure.requested,
@@ -39,6 +42,18 @@ def build_incident(scene: Scene, findings: tuple[Finding, ...], notes: tuple[str
         profile=scene.profile,
         notes=(*_stop_notes(scene), *_limit_notes(scene), *notes),
     )
+
+
+def _taking_frame(scene: Scene) -> Frame | None:
+    """The user's line that took the memory. A stop that comes by signal may land some lines after it."""
+    if scene.stop is None or scene.failure.requested:
+        return scene.nearest
+    seen = (scene.program.locate(file, function, line) for file, line, function in growing_stack(stack_file.read()))
+    if frame := next((frame for frame in seen if frame and frame.is_users), None):
+        return frame
+    waits_for_workers = scene.stop.ended_workers and scene.frames and not scene.frames[-1].is_users
+    has_one_line = len(scene.cell.source.strip().splitlines()) == 1
+    return scene.nearest if waits_for_workers else scene.program.top_frame if has_one_line else None
 
 
 def _headline(scene: Scene) -> str:

@@ -34,9 +34,7 @@ def create_shared_state() -> tuple[SharedState, BinaryIO]:
 
 
 class MonitorProcess:
-    def __init__(
-        self, state_file: int, cgroups: tuple[Cgroup, ...], box: dict[str, int], stop_signal: int, stack_signal: int
-    ) -> None:
+    def __init__(self, state_file: int, cgroups: tuple[Cgroup, ...], box: dict[str, int], signals: list[int]) -> None:
         self._socket, far_end = socket.socketpair()
         self._socket.setblocking(False)
         settings = {
@@ -45,8 +43,7 @@ class MonitorProcess:
             "connection": far_end.fileno(),
             "cgroups": cgroups,
             "box": box,
-            "stop_signal": stop_signal,
-            "stack_signal": stack_signal,
+            "signals": signals,
         }
         package = os.path.dirname(os.path.dirname(__file__))
         command = [sys.executable, "-I", "-S", "-c", _LAUNCH, package, json.dumps(settings)]

@@ -4,9 +4,10 @@ from typing import Any
 
 from nbmem.guard.black_box import StoredBox
 from nbmem.guard.monitor.rules import margin_below, room
-from nbmem.guard.stacks import DumpedFrame, is_inside, is_spawning, last_stack, position_in_cell
-from nbmem.probes.procfs import Usage
+from nbmem.guard.stacks import DumpedFrame, growing_stack, is_inside, is_spawning, last_stack, position_in_cell
+from nbmem.probes.procfs import Usage, boot_id, machine_oom_kills
 from nbmem.records import Advice, Cell, Finding, HostUse, Incident, Profile, Sample, Strength
+from nbmem.records.incidents import LINE_UNKNOWN
 from nbmem.units import format_bytes
 
 _SIGKILL, _SIGTERM = 9, 15  # as they appear in an exit status; Windows has no name for the first
@@ -36,8 +37,13 @@ def _examine(box: StoredBox) -> Incident | None:
         return None
     count, cell_id = last["count"], last["id"]
     cell = Cell(str(last["source"]), None if count is None else int(count), cell_id and str(cell_id))
-    stack = last_stack(box.text("stack.txt")) if timeline.get("has_stack") else []
-    line, location = _place(cell, stack) if running else ("", f"while idle, after {cell.label}")
+    stacks = box.text("stack.txt") if timeline.get("has_stack") else ""
+    stack = last_stack(stacks)
+    line, location = (
+        _place(cell, stack if is_spawning(stack) else growing_stack(stacks))
+        if running
+        else ("", f"while idle, after {cell.label}")
+    )
     profile = _profile(cell, float(last["started"]), timeline["points"], limit) if limit else None
     headline = _HEADLINES[strength]
     if limit:
@@ -70,8 +76,15 @@ def _certainty(ending: dict[str, Any], limit: Usage | None, running: bool) -> St
     status = ending.get("status")
     killed = status is not None and status & 0x7F == _SIGKILL
     near_limit = limit is not None and room(limit) < 2 * margin_below(limit.total)
+    if status == _SIGTERM and limit is not None:  # a restart sends it, and so does earlyoom
+        if limit.name == "earlyoom":
+            return Strength.LIKELY if room(limit) < 0 else None
+        return Strength.POSSIBLE if limit.name.startswith("RAM") and limit.free < limit.total // 8 else None
     if status in (0, _SIGTERM):
         return None
+    # The monitor died too, as when a whole container is killed. The machine's counter outlasts the container's.
+    if running and ending.get("boot") == boot_id() and machine_oom_kills() > ending["machine_oom_kills"]:
+        return Strength.CERTAIN if near_limit else Strength.POSSIBLE
     if ending.get("oom_kills", 0) > 0 and (killed or (status is None and near_limit)):
         return Strength.CERTAIN if running else Strength.LIKELY
     if near_limit:
@@ -85,7 +98,7 @@ def _place(cell: Cell, stack: list[DumpedFrame]) -> tuple[str, str]:
     if position is None and len(code := [number for number, line in enumerate(lines, 1) if line.strip()]) == 1:
         position = code[0], "<module>"
     if position is None:
-        return "", cell.label
+        return "", f"{cell.label}, {LINE_UNKNOWN}"
     number, function = position
     where = "" if function.startswith("<") else f", in {function}"
     return lines[number - 1].strip(), f"{cell.label}, line {number}{where}"

@@ -1,4 +1,4 @@
-"""The two signals by which a monitor reaches the kernel."""
+"""The signals by which a monitor reaches the kernel."""
 
 import _thread
 import faulthandler
@@ -16,6 +16,7 @@ if sys.platform == "win32":
 else:
     STOP_SIGNAL = int(signal.SIGURG)
 STACK_SIGNAL = int(getattr(signal, "SIGRTMAX", 3)) - 3
+AWAITED_SIGNAL = STACK_SIGNAL - 1
 
 
 class StopSignal:
@@ -46,6 +47,14 @@ class StopSignal:
             signal.pthread_kill(threading.main_thread().ident or 0, STOP_SIGNAL)
         else:
             _thread.interrupt_main(signal.Signals(STOP_SIGNAL))
+
+
+def answer_awaited(handler: Callable[[int, FrameType | None], None] | None) -> bool:
+    """False off the main thread, where no handler can be set. With None a late signal is ignored."""
+    with suppress(ValueError):
+        signal.signal(AWAITED_SIGNAL, handler or signal.SIG_IGN)
+        return True
+    return False
 
 
 def write_stacks_to(descriptor: int) -> None:

@@ -6,9 +6,18 @@ from collections.abc import Callable
 from typing import BinaryIO
 
 from nbmem.errors import log
+from nbmem.guard.awaited_workers import report_awaited
 from nbmem.guard.monitor.shared_state import SharedState
 from nbmem.guard.monitor_process import MonitorProcess, create_shared_state
-from nbmem.guard.signals import STACK_SIGNAL, STOP_SIGNAL, stop_writing_stacks, write_stacks_to
+from nbmem.guard.signals import (
+    AWAITED_SIGNAL,
+    STACK_SIGNAL,
+    STOP_SIGNAL,
+    answer_awaited,
+    stop_writing_stacks,
+    write_stacks_to,
+)
+from nbmem.guard.stacks import stack_file
 from nbmem.guard.thread_monitor import ThreadMonitor
 from nbmem.probes.limits import LimitProbe
 
@@ -34,9 +43,9 @@ class Supervisor:
     def start(self, box: dict[str, int]) -> None:
         """`box` has the descriptors of the black box's files, or is empty."""
         self.stop()
-        self._box = box
-        self._running = self._start_monitor() or ThreadMonitor(
-            self.state, self._limits, box, self._interrupt, soft_ram=sys.platform != "linux"
+        self._box, files = box, box | {"stack": stack_file.open(box.get("stack"))}
+        self._running = self._start_monitor(files) or ThreadMonitor(
+            self.state, self._limits, files, self._interrupt, soft_ram=sys.platform != "linux"
         )
         self._running.wake()
 
@@ -55,6 +64,8 @@ class Supervisor:
             running.close()
         if isinstance(running, MonitorProcess):
             stop_writing_stacks()
+            answer_awaited(None)
+        stack_file.close()
         self.pids.clear()
 
     def close_in_child(self) -> None:
@@ -68,17 +79,17 @@ class Supervisor:
         if self._state_file:
             self._state_file.close()
 
-    def _start_monitor(self) -> MonitorProcess | None:
+    def _start_monitor(self, files: dict[str, int]) -> MonitorProcess | None:
         if self._state_file is None or self._restarts > _MOST_RESTARTS:
             return None
-        if self._box:
-            write_stacks_to(self._box["stack"])
+        write_stacks_to(files["stack"])
+        answers = answer_awaited(lambda _, frame: report_awaited(self.state, frame))
+        signals = [STOP_SIGNAL, STACK_SIGNAL, AWAITED_SIGNAL if answers else 0]
         try:
-            process = MonitorProcess(
-                self._state_file.fileno(), self._limits.cgroups, self._box, STOP_SIGNAL, STACK_SIGNAL
-            )
+            process = MonitorProcess(self._state_file.fileno(), self._limits.cgroups, files, signals)
         except (OSError, ValueError, subprocess.SubprocessError) as error:
             stop_writing_stacks()
+            answer_awaited(None)
             self._notify(f"The process that watches memory could not start ({error}). {_THREAD_INSTEAD}")
             return None
         self.pids.add(process.pid)

@@ -15,6 +15,7 @@ from nbmem.probes.procfs import Usage
 from nbmem.probes.workers import WorkerProbe
 
 _WORKER_SECONDS = 1
+_WORKING_SHARE = 0.9
 
 
 class ThreadMonitor(Monitor):
@@ -23,7 +24,7 @@ class ThreadMonitor(Monitor):
     ) -> None:
         """`soft_ram` is for systems that grow their swap on demand, where running out of RAM kills nothing."""
         super().__init__(state, box)
-        self._limits, self._box, self._interrupt, self._soft_ram = limits, box, interrupt, soft_ram
+        self._limits, self._interrupt, self._soft_ram = limits, interrupt, soft_ram
         self._footprint, self._workers = Footprint(), WorkerProbe()
         self._wakeup = threading.Event()
         self._closed = False
@@ -49,7 +50,10 @@ class ThreadMonitor(Monitor):
     def _readings(self, cell: int) -> Iterator[MemoryReading]:
         state = self._state
         pause, least, counted_at = safe_pause(0), None, 0.0
-        while not self._wakeup.wait(pause) and state.cell == cell:
+        clock, worked = time.monotonic(), time.process_time()
+        while not self._wakeup.wait(self._shortened(pause)) and state.cell == cell:
+            waited = time.process_time() - worked < _WORKING_SHARE * (time.monotonic() - clock)
+            clock, worked = time.monotonic(), time.process_time()
             if time.monotonic() - counted_at > _WORKER_SECONDS:
                 state.workers, counted_at = self._workers.read() or 0, time.monotonic()
             own, workers = self._footprint.read(), state.workers
@@ -57,11 +61,11 @@ class ThreadMonitor(Monitor):
             limits = [Usage(each.name, each.total, each.used) for each in self._limits.read(workers) if each.kills]
             enforced = [limit for limit in limits if limit.name == "host_limit" or not self._soft_ram]
             limit = min(enforced or limits, key=room)
-            yield MemoryReading(limit, own, workers, own + workers - least, kills=bool(enforced))
+            yield MemoryReading(limit, own, workers, own + workers - least, waited, kills=bool(enforced))
             pause = 2 * safe_pause(room(limit))  # its readings cost more than the process's
 
     def _dump_stack(self) -> None:
-        faulthandler.dump_traceback(self._box["stack"], all_threads=True)
+        faulthandler.dump_traceback(self._stack_file, all_threads=True)
 
     def _enforce(self, cell: int, limit: Usage, short: bool) -> None:
         if self._state.needs_signal(cell):

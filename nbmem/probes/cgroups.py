@@ -8,91 +8,105 @@ from nbmem.probes.procfs import Usage, number_after, read_file
 
 _UNLIMITED = 2**60  # v1 writes a number near 2^63 for "no limit"
 
+# The lines of `memory.stat` for what is reclaimed before anything is killed.
+_CACHE_V1 = (b"total_inactive_file ", b"total_active_file ")
+_CACHE_V2 = (b"inactive_file ", b"active_file ", b"slab_reclaimable ")
+
 
 class Cgroup(NamedTuple):
-    """The paths of one group's files."""
+    folder: str
+    version: int = 2
+    swappiness: str = ""  # the file that has 0 if the kernel's pages are never swapped to keep within a group
+    is_top: bool = True  # its ancestors cannot be seen
 
-    limit: str
-    usage: str
-    stat: str
-    cache_keys: tuple[str, ...]  # the lines of `stat` for page cache, which is reclaimed before anything is killed
-    events: str  # has an `oom_kill` line
-    swap_limit: str
-    swap_usage: str
-    swap_includes_memory: bool
-
-    def total(self) -> int | None:
-        total = _number(self.limit)
-        return total if total is not None and total < _UNLIMITED else None
+    def limit(self) -> tuple[int, str] | None:
+        """The bytes and the name. Above `memory.high` nothing is killed, but everything slows to a standstill."""
+        if self.version == 2:
+            limits = [(self._number("max"), "cgroup"), (self._number("high"), "memory.high")]
+        else:
+            limits = [(self._number("limit_in_bytes"), "cgroup"), (self._inherited(b"memory"), "cgroup")]
+        return min(((size, name) for size, name in limits if size is not None), default=None)
 
     def read(self, free_swap: int = 0) -> Usage | None:
         """The group's limit, with as much of the machine's `free_swap` as it may use; None if it has none."""
-        if (total := self.total()) is None or (usage := _number(self.usage)) is None:
+        usage = self._number("current" if self.version == 2 else "usage_in_bytes")
+        if usage is None or (limit := self.limit()) is None:
             return None
-        stat = read_file(self.stat)
-        cache = sum(number_after(stat, f"{key} ".encode()) or 0 for key in self.cache_keys)
-        if free_swap and (swap_limit := _number(self.swap_limit)) is not None:
-            allowed = swap_limit - (_number(self.swap_usage) or 0) - (total - usage if self.swap_includes_memory else 0)
-            free_swap = max(0, min(free_swap, allowed))
-        return Usage("cgroup", total + free_swap, max(0, usage - cache))
+        (total, name), stat = limit, self._text("stat")
+        cache = sum(number_after(stat, key) or 0 for key in (_CACHE_V2 if self.version == 2 else _CACHE_V1))
+        if self.version == 1:
+            # v1 does not say how much of the system's own memory is cached file names. When it is large, most is.
+            cache += self._number("kmem.usage_in_bytes") or 0
+        swapped, swap_limit = self._swap(total, stat)
+        if not free_swap or number_after(read_file(self.swappiness), b"") == 0:
+            free_swap = 0
+        elif swap_limit is not None:
+            free_swap = max(0, min(free_swap, swap_limit - swapped))
+        return Usage(name, total + swapped + free_swap, max(0, usage - cache) + swapped)
+
+    def oom_kills(self) -> int | None:
+        return number_after(self._text("events" if self.version == 2 else "oom_control"), b"oom_kill ")
+
+    def _swap(self, total: int, stat: bytes) -> tuple[int, int | None]:
+        """What the group has in swap, and the most that it may have there."""
+        if self.version == 2:
+            return self._number("swap.current") or 0, self._number("swap.max")
+        with_memory = min(filter(None, [self._number("memsw.limit_in_bytes"), self._inherited(b"memsw")]), default=None)
+        return number_after(stat, b"total_swap ") or 0, with_memory and with_memory - total
+
+    def _inherited(self, kind: bytes) -> int | None:
+        return _limited(number_after(self._text("stat"), b"hierarchical_%s_limit " % kind)) if self.is_top else None
+
+    def _number(self, name: str) -> int | None:
+        return _limited(number_after(self._text(name), b""))
+
+    def _text(self, name: str) -> bytes:
+        return read_file(f"{self.folder}/memory.{name}")
 
 
 def find_cgroups(proc: str = "/proc") -> tuple[Cgroup, ...]:
     """The process's memory cgroup and each visible ancestor, nearest first."""
-    paths: dict[str, str] = {}
+    paths: dict[int, str] = {}
     for line in os.fsdecode(read_file(f"{proc}/self/cgroup")).splitlines():
         if line.count(":") >= 2:
             _, controllers, path = line.split(":", 2)
             if not controllers or "memory" in controllers.split(","):
-                paths["cgroup" if controllers else "cgroup2"] = path
+                paths[1 if controllers else 2] = path
+    # On a hybrid system the v2 tree exists too, but has no memory controller.
+    version = min(paths, default=0)
+    if not version or not (mounts := _mounts(proc, version)):
+        return ()
+    folders = _folders(paths[version], mounts)
+    swappiness = f"{folders[0]}/memory.swappiness" if version == 1 else f"{proc}/sys/vm/swappiness"
+    return tuple(Cgroup(folder, version, swappiness, folder == folders[-1]) for folder in folders)
+
+
+def _mounts(proc: str, version: int) -> list[tuple[str, str]]:
+    """The group at the top of each mount, and where it is mounted."""
+    mounts = []
     for line in os.fsdecode(read_file(f"{proc}/self/mountinfo")).splitlines():
         mount, _, filesystem = (half.split() for half in line.partition(" - "))
-        if len(mount) < 5 or len(filesystem) < 3 or filesystem[0] not in paths:
-            continue
-        version_1 = filesystem[0] == "cgroup"
-        # On a hybrid system the v2 tree exists too, but has no memory controller.
-        if "memory" in filesystem[2].split(",") if version_1 else "cgroup" not in paths:
-            folders = _folders(_unescape(mount[3]), _unescape(mount[4]), paths[filesystem[0]])
-            return tuple(map(_version_1 if version_1 else _version_2, folders))
-    return ()
+        if len(mount) >= 5 and len(filesystem) >= 3:
+            kind, options = filesystem[0], filesystem[2].split(",")
+            if kind == "cgroup2" if version == 2 else kind == "cgroup" and "memory" in options:
+                mounts.append((_unescape(mount[3]), _unescape(mount[4])))
+    return mounts
 
 
-def _folders(mount_root: str, mount_point: str, path: str) -> list[str]:
-    relative = os.path.relpath(path, mount_root)
-    steps = [] if relative == "." or relative.startswith("..") else relative.split("/")
-    return [os.path.join(mount_point, *steps[:depth]) for depth in range(len(steps), -1, -1)]
+def _folders(path: str, mounts: list[tuple[str, str]]) -> list[str]:
+    """A group outside the cgroup namespace, as on Colab, has a path with `..` in it, which must not be normalised."""
+    steps = path.rstrip("/").split("/")
+    by_depth: dict[int, str] = {}
+    for root, point in mounts:
+        top = root.rstrip("/").split("/")
+        if steps[: len(top)] == top and ".." not in steps[len(top) :]:
+            for depth in range(len(top), len(steps) + 1):
+                by_depth.setdefault(depth, os.path.join(point, *steps[len(top) : depth]))
+    return [by_depth[depth] for depth in sorted(by_depth, reverse=True)] or [mounts[0][1]]
 
 
-def _version_1(folder: str) -> Cgroup:
-    file = f"{folder}/memory."
-    return Cgroup(
-        limit=file + "limit_in_bytes",
-        usage=file + "usage_in_bytes",
-        stat=file + "stat",
-        cache_keys=("total_inactive_file", "total_active_file"),
-        events=file + "oom_control",
-        swap_limit=file + "memsw.limit_in_bytes",
-        swap_usage=file + "memsw.usage_in_bytes",
-        swap_includes_memory=True,
-    )
-
-
-def _version_2(folder: str) -> Cgroup:
-    file = f"{folder}/memory."
-    return Cgroup(
-        limit=file + "max",
-        usage=file + "current",
-        stat=file + "stat",
-        cache_keys=("inactive_file", "active_file", "slab_reclaimable"),
-        events=file + "events",
-        swap_limit=file + "swap.max",
-        swap_usage=file + "swap.current",
-        swap_includes_memory=False,
-    )
-
-
-def _number(path: str) -> int | None:
-    return number_after(read_file(path), b"")
+def _limited(number: int | None) -> int | None:
+    return number if number is not None and number < _UNLIMITED else None
 
 
 def _unescape(path: str) -> str:

@@ -8,6 +8,7 @@ from contextlib import suppress
 import psutil
 
 from nbmem.probes.cgroups import find_cgroups
+from nbmem.probes.earlyoom import find_earlyoom
 from nbmem.probes.procfs import Usage, kib_field, machine_usage, read_file, read_machine, read_shm, unreclaimable
 from nbmem.records import Limit
 from nbmem.units import parse_bytes
@@ -19,6 +20,7 @@ class LimitProbe:
     def __init__(self, proc: str = "/proc") -> None:
         self._proc = proc
         self.cgroups = find_cgroups(proc)
+        self._earlyoom = find_earlyoom(proc)
         self.host_limit: int | None = None
 
     def read(self, workers: int = 0) -> list[Limit]:
@@ -26,6 +28,8 @@ class LimitProbe:
         machine, free_swap = read_machine(self._proc)
         if machine is None:
             machine, free_swap = _machine_from_psutil()
+        if self._earlyoom:
+            machine = self._earlyoom.limit(machine)
         groups = filter(None, (group.read(free_swap) for group in self.cgroups))
         return [*(Limit(*usage, kills=True) for usage in (machine, *groups)), *self._process_limits(workers)]
 

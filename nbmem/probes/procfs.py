@@ -1,6 +1,6 @@
 """Linux's files about memory and processes. A file that is missing or unreadable reads as empty.
 
-The guard's monitor process imports this module and `cgroups`, so they use nothing but the standard library.
+The guard's monitor process imports this module, `cgroups` and `earlyoom`, so they use only the standard library.
 """
 
 import mmap
@@ -57,7 +57,15 @@ def kib_sum(text: bytes, *names: bytes) -> int:
 
 def unreclaimable(status: bytes) -> int:
     """The bytes in a process's `status` that the system cannot take back."""
-    return kib_sum(status, b"RssAnon", b"RssShmem") if b"\nRssAnon:" in status else kib_sum(status, b"VmRSS")
+    if is_full_status(status):
+        return kib_sum(status, b"RssAnon", b"RssShmem")
+    resident = kib_sum(status, b"VmRSS")
+    return min(resident, kib_field(status, b"VmData") or resident)  # mapped files are resident, but are not data
+
+
+def is_full_status(status: bytes) -> bool:
+    """False on gVisor, whose files about processes lack some figures and have zero for others."""
+    return b"\nRssAnon:" in status
 
 
 def private(statm: bytes) -> int:
@@ -98,8 +106,21 @@ def stat_fields(process: int | str) -> list[bytes]:
     return read_file(f"/proc/{process}/stat").rpartition(b")")[2].split()
 
 
-def process_ids() -> list[int]:
-    return [int(name) for name in os.listdir("/proc") if name.isdigit()]
+def process_ids(proc: str = "/proc") -> list[int]:
+    return [int(name) for name in os.listdir(proc) if name.isdigit()]
+
+
+def newest_pid() -> int:
+    last = read_file("/proc/loadavg").rpartition(b" ")[2].strip()
+    return int(last) if last.isdigit() else 0
+
+
+def machine_oom_kills() -> int:
+    return number_after(read_file("/proc/vmstat"), b"oom_kill ") or 0
+
+
+def boot_id() -> str:
+    return read_file("/proc/sys/kernel/random/boot_id").strip().decode()
 
 
 def descendants(root: int) -> list[int]:

@@ -10,7 +10,8 @@ from nbmem.records.holders import Part
 class Limit(Record):
     """One ceiling on host memory, with the use that counts against it."""
 
-    name: str  # "RAM", "RAM and swap", "cgroup", "host_limit", "MEM_LIMIT", "RLIMIT_DATA" or "RLIMIT_AS"
+    # "RAM", "RAM and swap", "earlyoom", "cgroup", "memory.high", "host_limit", "MEM_LIMIT", "RLIMIT_DATA", "RLIMIT_AS"
+    name: str
     total: int
     used: int
     kills: bool  # whether crossing it ends the process, rather than failing an allocation

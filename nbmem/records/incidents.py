@@ -16,6 +16,7 @@ Resource = Literal["host", "gpu", "shared-memory"]
 Effect = Literal["same-results", "changes-numerics", "changes-meaning", "discards-data"]
 EFFECTS: tuple[Effect, ...] = get_args(Effect)  # mildest first
 Undo = Callable[[], str | None]  # takes an action back; it returns a sentence if something could not be restored
+LINE_UNKNOWN = "at a line that is not known"
 
 
 class Strength(IntEnum):

@@ -1,18 +1,21 @@
 """The card that explains a memory failure: one cause, one bar, at most three fixes, and one fold for all else."""
 
 from nbmem.records import Advice, Incident
+from nbmem.records.incidents import LINE_UNKNOWN
+from nbmem.units import plural
 from nbmem.views.bars import parts_bar
 from nbmem.views.blocks import command, folded, headline, indented, notes, paragraph, section
 from nbmem.views.code import code_line, listing
 from nbmem.views.fixes import fix_row
 from nbmem.views.holders import holders_table
-from nbmem.views.markup import GAP, NOTHING, Piece, block, inline, span, stack, words
+from nbmem.views.markup import GAP, NOTHING, Piece, block, clip, inline, span, stack, words
 from nbmem.views.profiles import climb
 from nbmem.views.timeline import uses
 
 MOST_FIXES = 3
 _MOST_ADVICE = 2
 _MOST_HOLDERS = 5
+_MOST_LINES, _LONGEST_LINE = 20, 160
 
 
 def card_view(incident: Incident, *, commands: bool = True) -> Piece:
@@ -61,6 +64,11 @@ def card_fold(incident: Incident, *, commands: bool = True) -> Piece:
 
 def _where(incident: Incident) -> Piece:
     line, location = code_line(incident.line.strip()), incident.location or incident.cell.label
+    if location.endswith(LINE_UNKNOWN):
+        lines = incident.cell.source.strip("\n").splitlines()
+        more = [f"# and {plural(len(lines) - _MOST_LINES, 'more line')}"] * (len(lines) > _MOST_LINES)
+        shown = (clip(text, _LONGEST_LINE) for text in lines[:_MOST_LINES])
+        return stack(block("quiet", words(f"{location}:")), listing("\n".join([*shown, *more])))
     if not line.text:
         return block("quiet", words(location))
     return block("small", inline(span("quiet", words(f"{location}:")), span("aside", line), between="  "))

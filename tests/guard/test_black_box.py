@@ -6,10 +6,12 @@ from pathlib import Path
 
 import pytest
 
-from nbmem.guard import black_box
+from nbmem.guard import black_box, post_mortem
 from nbmem.guard.black_box import StoredBox, left_behind
 from nbmem.guard.post_mortem import examine
 from nbmem.guard.stacks import DumpedFrame, position_in_cell
+from nbmem.units import GIB
+from nbmem.views.card import card_view
 from tests.guard.support import PRELUDE, allow, eventually, linux_only, monitors_of
 from tests.kernel import MIB, KernelDied
 
@@ -19,7 +21,8 @@ VERSION_1 = Path(__file__).with_name("black_box_v1")
 DIES = """\
 
 def fill():
-    kept = block(200); time.sleep(0.5); os.kill(os.getpid(), 9)
+    kept = block(200)
+    time.sleep(0.5); os.kill(os.getpid(), 9)
 fill()
 """
 
@@ -119,6 +122,64 @@ def test_how_sure_it_is(stored, status, oom_kills, near_limit, running, verdict)
         change(stored, "finished", cell=StoredBox(stored).document("cell")["cell"])
     incident = examine(StoredBox(stored))
     assert verdict in incident.headline if verdict else incident is None
+
+
+@pytest.mark.parametrize(
+    ("name", "gib_used", "verdict"),
+    [("earlyoom", 99.9, "probably"), ("earlyoom", 50, None), ("RAM", 90, "possibly"), ("RAM", 50, None)],
+)
+def test_sigterm_on_a_full_machine_may_be_earlyooms(stored, name, gib_used, verdict):
+    change(stored, "exit", status=15)
+    change(stored, "curve", limit={"name": name, "total": 100 * GIB, "used": int(gib_used * GIB)})
+    incident = examine(StoredBox(stored))
+    assert verdict in incident.headline if verdict else incident is None
+
+
+@pytest.mark.parametrize(
+    ("boot", "kills", "near_limit", "verdict"),
+    [
+        ("same", 7, True, "ran out of memory and was killed"),
+        ("same", 7, False, "possibly"),
+        ("same", 5, True, "probably"),
+        ("same", 5, False, None),
+        ("other", 7, False, None),
+    ],
+)
+def test_when_the_monitor_died_too_the_machines_counter_tells(stored, monkeypatch, boot, kills, near_limit, verdict):
+    (stored / "exit.json").write_text(json.dumps({"boot": "same", "machine_oom_kills": 5}))
+    monkeypatch.setattr(post_mortem, "boot_id", lambda: boot)
+    monkeypatch.setattr(post_mortem, "machine_oom_kills", lambda: kills)
+    if not near_limit:
+        change(stored, "curve", limit={"name": "cgroup", "total": 2**36, "used": 2**31})
+    incident = examine(StoredBox(stored))
+    assert verdict in incident.headline if verdict else incident is None
+
+
+def dump(line, library=False):
+    frames = [("/env/site-packages/pool.py", 8, "get")] * library + [("/tmp/1.py", line, "<module>"), RUNNER]
+    return "Stack (most recent call first):\n" + "".join('  File "{}", line {} in {}\n'.format(*one) for one in frames)
+
+
+@pytest.mark.parametrize(
+    ("pieces", "line"),
+    [
+        ([1, "working", 1, 3], 1),
+        ([1, "working", 1, 2, "working", 2, "working", 3], 2),
+        ([2, "waiting in a library", 2], 2),
+        ([2, "waiting", 2], None),
+        ([2, "working", 3], None),
+        ([2, "working"], None),
+        ([3], None),
+    ],
+)
+def test_a_line_is_named_only_if_memory_grew_while_it_ran(stored, pieces, line):
+    library = "waiting in a library" in pieces
+    texts = (dump(piece, library) if isinstance(piece, int) else f"Grew while {piece[:7]}:\n" for piece in pieces)
+    (stored / "stack.txt").write_text("".join(texts))
+    change(stored, "cell", source="a[:] = 1\nb[:] = 1\nprint('filled')")
+    incident = examine(StoredBox(stored))
+    assert incident.location == (f"In[4], line {line}" if line else "In[4], at a line that is not known")
+    assert (incident.cell.source in card_view(incident).text) == (line is None)
 
 
 @pytest.mark.parametrize("name", sorted(path.name for path in VERSION_1.iterdir()))

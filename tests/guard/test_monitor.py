@@ -6,6 +6,7 @@ import psutil
 import pytest
 
 from nbmem.guard import margin
+from nbmem.guard.monitor import children, main, memory_files
 from nbmem.guard.monitor.crash_timeline import CrashTimeline
 from nbmem.guard.monitor.growth import KernelGrowth
 from nbmem.guard.monitor.rules import must_stop
@@ -33,19 +34,49 @@ def test_growth_counts_from_the_lowest_point_and_includes_swap():
     assert [growth.measure(status % (anon << 10, swap << 10)) // MIB for anon, swap in readings] == [10, 0, 300]
 
 
+@pytest.mark.parametrize(("command", "mib"), [(b"python job.py", 102), (b"python kernel.py", 2)])
+def test_on_gvisor_a_worker_counts_whole_and_a_fork_by_what_it_adds(monkeypatch, command, mib):
+    files = {"/proc/7/status": b"\nVmRSS:\t102400 kB\n", "/proc/7/cmdline": command}
+    files["/proc/1/cmdline"] = b"python kernel.py"
+    monkeypatch.setattr(children, "read_file", lambda path: files.get(path, b"\n"))
+    worker = children.Worker(7, start_time=0, parent=1)
+    files["/proc/7/status"] = b"\nVmRSS:\t104448 kB\n"
+    worker.count()
+    assert worker.own == mib * MIB
+
+
+@pytest.mark.parametrize(("status", "expected"), [(b"\nVmRSS:\t1 kB\n", None), (b"\nRssAnon:\t1 kB\n", 0)])
+def test_on_gvisor_an_exit_status_of_zero_is_unknown(monkeypatch, status, expected):
+    monkeypatch.setattr(main, "stat_fields", lambda pid: [b"0"] * 50)
+    monkeypatch.setattr(main, "read_file", lambda path: status)
+    assert main.exit_status(7) == expected
+
+
+def test_files_in_memory_are_the_kernels_as_far_as_it_wrote_or_mapped_them(monkeypatch):
+    now = {"size": 500, "written": 40}
+    monkeypatch.setattr(memory_files, "_sizes", lambda: [now["size"] * MIB])
+    monkeypatch.setattr(memory_files, "written_by", lambda pid: now["written"] * MIB)
+    files = memory_files.MemoryFiles(7)
+
+    def measure(mapped=0, **changes):
+        now.update(changes)
+        return files.measure(b"\nRssShmem: %d kB\n" % (mapped << 10)) // MIB
+
+    assert [measure(), measure(size=600), measure(size=630, written=70)] == [0, 0, 30]
+    assert [measure(size=650, mapped=20), measure(mapped=0)] == [30, 50]
+
+
 def fake_cgroup(folder, limit, usage):
     """The files of a cgroup v2, which a test may fill."""
     texts = {"max": limit, "current": usage, "stat": "anon 1\ninactive_file 0\nactive_file 0", "swap.max": 0}
     for name, text in texts.items():
-        (folder / name).write_text(f"{text}\n")
-    path = f"{folder}/"
-    keys = ("inactive_file", "active_file")
-    return Cgroup(path + "max", path + "current", path + "stat", keys, path + "events", path + "swap.max", "", False)
+        (folder / f"memory.{name}").write_text(f"{text}\n")
+    return Cgroup(str(folder))
 
 
 def test_the_timeline_of_a_long_cell_is_bounded_and_keeps_its_peak(tmp_path):
     with open(tmp_path / "curve", "wb") as file:
-        timeline = CrashTimeline(file.fileno(), file.fileno())
+        timeline = CrashTimeline(file.fileno())
         for step in range(2000):
             timeline.add(123_456_789 if step == 7 else 1000, 0, Usage("RAM", GIB, GIB + step * 16 * MIB))
     text = (tmp_path / "curve").read_text()
@@ -119,7 +150,7 @@ def test_another_process_that_grows_is_named_and_never_signalled(start_kernel, t
     with subprocess.Popen([sys.executable, "-c", hog], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as other:
         other.stdout.readline()
         (tmp_path / "new").write_text(str(950 * MIB))
-        os.replace(tmp_path / "new", tmp_path / "current")
+        os.replace(tmp_path / "new", tmp_path / "memory.current")
         (kernel.folder / "grown").touch()
         reply = kernel.wait(request)
         assert other.poll() is None

@@ -30,6 +30,9 @@ class Program:
         self._frames, self._notebook, self._namespace = frames, notebook, namespace
         self._globals = ChainMap[str, Any](namespace, *(one.globals for one in frames if one.cell))  # type: ignore[arg-type]
 
+    def locate(self, filename: str, function: str, line: int) -> Frame | None:
+        return locate(filename, function, line, self._notebook)
+
     @cached_property
     def top_frame(self) -> Frame | None:
         return next((one for one in self._frames if one.cell == self.cell and one.function == "<module>"), None)

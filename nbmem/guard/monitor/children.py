@@ -1,4 +1,4 @@
-"""The kernel's descendants, and what each has added in the running cell.
+"""The kernel's descendants, which of them do the running cell's work, and what each has added in it.
 
 This counts each worker's private pages, so unlike `probes.workers` it misses those that only workers share.
 Proportional sizes add up only if all processes are read together, and the monitor cannot pause for that long.
@@ -10,7 +10,10 @@ import time
 from contextlib import suppress
 
 from nbmem.probes import procfs
-from nbmem.probes.procfs import kib_sum, read_file, shm_used, stat_fields, unreclaimable
+from nbmem.probes.procfs import kib_field, read_file, shm_used, stat_fields, unreclaimable
+
+from .memory_files import written_by
+from .shared_state import SharedState
 
 
 class Throttle:
@@ -33,13 +36,14 @@ class Throttle:
 class Worker:
     """A forked worker shares most of its pages. Counting its own is slow, so its resident size tracks them between."""
 
-    def __init__(self, pid: int, start_time: int) -> None:
-        self.pid, self.start_time = pid, start_time
+    def __init__(self, pid: int, start_time: int, parent: int) -> None:
+        self.pid, self.start_time, self.parent = pid, start_time, parent
         self.resident = self._resident_when_counted = unreclaimable(read_file(f"/proc/{pid}/status"))
         self.is_counted = False
         self.counted_at = 0.0  # in this cell
         self.base = 0  # what it held before this cell
-        self.is_older_than_cell = False
+        self.written_before = 0
+        self.is_older_than_cell = self.works_for_cell = False
         self._counted = 0
 
     @property
@@ -55,9 +59,11 @@ class Worker:
         self.base = min(self.base, self.own)
 
     def count(self) -> None:
-        private = kib_sum(read_file(f"/proc/{self.pid}/smaps_rollup"), b"Private_Dirty")
+        private = kib_field(read_file(f"/proc/{self.pid}/smaps_rollup"), b"Private_Dirty")
         self.refresh()
         estimate = self.own
+        if private is None:  # gVisor cannot tell shared pages, so a fork is taken to own only what it has added
+            private = estimate if _command(self.pid) == _command(self.parent) else self.resident
         self._counted, self._resident_when_counted = min(private, self.resident), self.resident
         if self.is_older_than_cell and not self.counted_at:
             self.base = max(0, self.base + self.own - estimate)
@@ -65,7 +71,7 @@ class Worker:
 
     def end(self) -> bool:
         """Kill it, unless its pid has passed to another process."""
-        if _start_time(self.pid) == self.start_time:
+        if (fields := _live_fields(self.pid)) and int(fields[procfs.START_TIME]) == self.start_time:
             with suppress(OSError):
                 os.kill(self.pid, signal.SIGKILL)
                 return True
@@ -73,44 +79,53 @@ class Worker:
 
 
 class ChildProcesses:
-    def __init__(self, kernel: int) -> None:
-        self._kernel = kernel
+    def __init__(self, kernel: int, state: SharedState) -> None:
+        self._kernel, self._state = kernel, state
         self._listing, self._counting = Throttle(0.003), Throttle(0.003)
         self._workers: dict[int, Worker] = {}
         self._cell_start_time = 0
-        self._shm_before = self._shm_growth = 0
+        self._shm_before = self.shm_growth = 0
 
     @property
     def workers(self) -> list[Worker]:
         return list(self._workers.values())
 
     @property
-    def held(self) -> int:
-        return sum(worker.own for worker in self._workers.values()) + self._shm_growth
+    def working(self) -> list[Worker]:
+        """Those that do the cell's work. The others are the user's background jobs, and are never signalled."""
+        return [worker for worker in self._workers.values() if worker.works_for_cell]
 
     @property
-    def growth(self) -> int:
-        return sum(worker.growth for worker in self._workers.values()) + self._shm_growth
+    def background(self) -> list[Worker]:
+        return [worker for worker in self._workers.values() if not worker.works_for_cell]
+
+    @property
+    def held(self) -> int:
+        return sum(worker.own for worker in self._workers.values()) + self.shm_growth
 
     @property
     def uncertain(self) -> int:
         """How much more than `held` the workers that have never been counted may hold."""
         return sum(worker.resident - worker.own for worker in self._workers.values() if not worker.is_counted)
 
-    def begin(self, started: float) -> None:
-        since_boot = time.clock_gettime(time.CLOCK_BOOTTIME) - (time.monotonic() - started)
+    def begin(self) -> None:
+        since_boot = time.clock_gettime(time.CLOCK_BOOTTIME) - (time.monotonic() - self._state.started)
         self._cell_start_time = int(since_boot * os.sysconf("SC_CLK_TCK"))
-        self._shm_before, self._shm_growth = shm_used(), 0
+        self._shm_before, self.shm_growth = shm_used(), 0
         for worker in self._workers.values():
             worker.refresh()
-            worker.base, worker.is_older_than_cell, worker.counted_at = worker.own, True, 0.0
+            worker.base, worker.written_before, worker.counted_at = worker.own, written_by(worker.pid), 0.0
+            worker.is_older_than_cell, worker.works_for_cell = True, False
 
     def refresh(self) -> None:
-        for worker in self._workers.values():
+        awaited = self._state.awaited[: self._state.awaited_count]
+        for worker in self._workers.values():  # parents come first
             worker.refresh()
+            parent = self._workers.get(worker.parent)
+            worker.works_for_cell |= worker.pid in awaited or (parent is not None and parent.works_for_cell)
         shm = shm_used()
         self._shm_before = min(self._shm_before, shm) if self._workers else shm
-        self._shm_growth = shm - self._shm_before
+        self.shm_growth = shm - self._shm_before
 
     def run_due_tasks(self, speedup: int) -> None:
         if self._listing.is_due(speedup):
@@ -123,20 +138,38 @@ class ChildProcesses:
     def _list_workers(self) -> None:
         known, self._workers = self._workers, {}
         for pid in procfs.descendants(self._kernel):
-            start_time = _start_time(pid)
+            if not (fields := _live_fields(pid)):
+                continue
+            start_time, parent = int(fields[procfs.START_TIME]), int(fields[procfs.PARENT])
             if pid in known and known[pid].start_time == start_time:
                 self._workers[pid] = known[pid]
-            elif start_time is not None and pid != os.getpid() and not _shares_parents_address_space(pid):
-                self._workers[pid] = Worker(pid, start_time)
-                self._workers[pid].is_older_than_cell = start_time < self._cell_start_time
+            elif pid != os.getpid() and not _shares_address_space(pid, parent):
+                self._workers[pid] = worker = Worker(pid, start_time, parent)
+                worker.is_older_than_cell = self._is_older_than_cell(worker)
+                worker.works_for_cell = not worker.is_older_than_cell and self._starts_for_kernel(parent)
+                worker.written_before = written_by(pid) if worker.is_older_than_cell else 0
+
+    def _is_older_than_cell(self, worker: Worker) -> bool:
+        # Start times count in hundredths of a second, in which one cell can end and the next begin.
+        if abs(worker.start_time - self._cell_start_time) <= 1 and self._state.newest_pid:
+            return worker.pid <= self._state.newest_pid
+        return worker.start_time < self._cell_start_time
+
+    def _starts_for_kernel(self, pid: int) -> bool:
+        if (worker := self._workers.get(pid)) is None:
+            return pid == self._kernel
+        return worker.parent == self._kernel and b"multiprocessing.forkserver" in _command(pid)
 
 
-def _start_time(pid: int) -> int | None:
+def _live_fields(pid: int) -> list[bytes]:
     fields = stat_fields(pid)
-    return int(fields[procfs.START_TIME]) if fields and fields[procfs.STATE] != b"Z" else None
+    return fields if fields and fields[procfs.STATE] != b"Z" else []
 
 
-def _shares_parents_address_space(pid: int) -> bool:
+def _command(pid: int) -> bytes:
+    return read_file(f"/proc/{pid}/cmdline")
+
+
+def _shares_address_space(pid: int, parent: int) -> bool:
     """Between vfork and exec, a child's figures are its parent's."""
-    fields = stat_fields(pid)
-    return not fields or read_file(f"/proc/{pid}/statm") == read_file(f"/proc/{int(fields[procfs.PARENT])}/statm")
+    return read_file(f"/proc/{pid}/statm") == read_file(f"/proc/{parent}/statm")

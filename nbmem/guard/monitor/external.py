@@ -6,14 +6,15 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
-from nbmem.probes.procfs import Usage, kib_sum, read_file, unreclaimable
+from nbmem.probes.procfs import Usage, kib_sum, number_after, read_file, unreclaimable
 from nbmem.units import MIB
 
 from . import rlimit
-from .children import ChildProcesses
+from .children import ChildProcesses, Worker
 from .growth import KernelGrowth
 from .limits import SystemLimits
 from .loop import MemoryReading, Monitor
+from .memory_files import MemoryFiles, written_by
 from .other_processes import OtherProcesses
 from .rules import margin_below, room, safe_pause
 from .shared_state import SharedState
@@ -30,6 +31,7 @@ class Kernel(NamedTuple):
     state: SharedState
     stop_signal: int
     stack_signal: int
+    awaited_signal: int
 
     def signal(self, number: int) -> None:
         with suppress(OSError):
@@ -42,17 +44,19 @@ class ExternalMonitor(Monitor):
     ) -> None:
         super().__init__(kernel.state, box)
         self._kernel, self._limits, self._wait = kernel, limits, wait
-        self._children, self._others = ChildProcesses(kernel.pid), OtherProcesses()
+        self._children, self._others = ChildProcesses(kernel.pid, kernel.state), OtherProcesses()
 
     def _begin(self) -> None:
         self._others_before: dict[str, int] = {}
         self._limit_name, self._most_used, self._last_look, self._rate = "", 0, 0.0, 0.0
-        self._signalled_at = 0.0
+        self._signalled_at = self._asked_at = 0.0
+        self._sleeps: int | None = None
+        self._files = MemoryFiles(self._kernel.pid)
         self._handled_at_signal = -1
         self._rlimit_free: int | None = None
         self._aborts_under_rlimit: bool | None = None
         self._limits.find_limited()
-        self._children.begin(self._state.started)
+        self._children.begin()
 
     def _readings(self, cell: int) -> Iterator[MemoryReading]:
         state, kernel_growth = self._state, KernelGrowth(self._state.start_private)
@@ -62,20 +66,35 @@ class ExternalMonitor(Monitor):
             self._status = read_file(f"/proc/{self._kernel.pid}/status")
             self._children.refresh()
             own, workers = unreclaimable(self._status), self._children.held
-            declared = Usage("host_limit", state.host_limit, own + workers)
+            files = self._files.measure(self._status)
+            ours = own + workers + max(0, files - self._children.shm_growth)
+            declared = Usage("host_limit", state.host_limit, ours)
             limits = self._limits.read() + ([declared] if declared.total else [])
             if not limits or not own or state.cell != cell:
                 self._wait(safe_pause(0))
                 continue
             limit = min(limits, key=room)
-            self._own_growth = kernel_growth.measure(self._status)
-            growth = self._own_growth + self._children.growth
+            self._own_growth, working = kernel_growth.measure(self._status) + files, self._children.working
+            queued = max(0, self._children.shm_growth - files) if working else 0
+            state.workers_growth = sum(worker.growth for worker in working) + queued
+            growth = self._own_growth + state.workers_growth
+            if working and self._files.rise > files + queued:  # a tmpfs other than /dev/shm
+                growth += min(self._files.rise - files - queued, sum(map(self._written, working)))
             self._track(limit, own)
             self._track_rlimit(cell)
-            yield MemoryReading(limit, own, workers, growth)
+            yield MemoryReading(limit, own, workers, growth, self._has_slept())
             affordable_pause = min((time.process_time() - began) / _SHARE_OF_A_CORE, 0.1)
-            self._check_other_processes(limit, own + workers, growth)
-            self._wait(self._pace(limit, declared, affordable_pause))
+            self._check_background(limit, growth)
+            self._check_other_processes(limit, ours, growth)
+            self._wait(self._shortened(self._pace(limit, declared, affordable_pause)))
+
+    def _has_slept(self) -> bool:
+        before, self._sleeps = self._sleeps, number_after(self._status, b"voluntary_ctxt_switches:")
+        return self._sleeps != before or b"\nState:\tS" in self._status
+
+    def _written(self, worker: Worker) -> int:
+        """The most that it can have added to files in memory."""
+        return min(self._files.rise, max(0, written_by(worker.pid) - worker.written_before))
 
     def _pace(self, limit: Usage, declared: Usage, affordable_pause: float) -> float:
         urgent = room(limit) < self._rate * _LAST_MOMENT_SECONDS and self._rate > margin_below(limit.total)
@@ -94,7 +113,7 @@ class ExternalMonitor(Monitor):
         latest_rate = (limit.used - self._most_used) / (now - self._last_look)
         self._rate = max(latest_rate, self._rate * 0.7)
         self._last_look, self._most_used = now, max(limit.used, self._most_used)
-        state.workers, state.workers_growth = self._children.held, self._children.growth
+        state.workers = self._children.held
         state.ceiling = own + room(limit)
 
     def _track_rlimit(self, cell: int) -> None:
@@ -108,6 +127,8 @@ class ExternalMonitor(Monitor):
 
     def _enforce(self, cell: int, limit: Usage, short: bool) -> None:
         state = self._state
+        if any(worker.pid == state.growing_pid for worker in self._children.working):
+            state.growing_pid = 0
         if short:
             self._end_growing_workers(limit)
         if state.needs_signal(cell):
@@ -127,14 +148,27 @@ class ExternalMonitor(Monitor):
     def _end_growing_workers(self, limit: Usage) -> None:
         """Stopping the cell does not stop its workers, and a pool would wait for them."""
         margin = margin_below(limit.total)
-        if self._children.growth <= self._own_growth and limit.free > margin // 2:
+        growths = {worker: worker.growth + self._written(worker) for worker in self._children.working}
+        if max(self._state.workers_growth, sum(growths.values())) <= self._own_growth and limit.free > margin // 2:
             return
-        workers = self._children.workers
-        largest = max((worker.growth for worker in workers), default=0)
-        for worker in workers:
-            grew_most = worker.growth >= max(largest // 2, margin // (2 * len(workers)))
+        largest = max(growths.values(), default=0)
+        for worker, growth in growths.items():
+            grew_most = growth >= max(largest // 2, margin // (2 * len(growths)))
             if grew_most and worker.pid not in self._state.ended[: self._state.ended_count] and worker.end():
                 self._state.note_ended(worker.pid)
+
+    def _check_background(self, limit: Usage, our_growth: int) -> None:
+        """Ask the kernel whether the cell waits on the older processes that are growing, and else name the largest."""
+        state, jobs, margin = self._state, self._children.background, margin_below(limit.total)
+        if not jobs or not state.guarded or room(limit) > 2 * margin:
+            return
+        growth = sum(job.growth for job in jobs)
+        if growth + self._children.shm_growth > margin // 8 and time.monotonic() - self._asked_at >= _SIGNAL_SECONDS:
+            self._asked_at = time.monotonic()
+            self._kernel.signal(self._kernel.awaited_signal)
+        if room(limit) < 0 and growth > max(our_growth, margin // 2):
+            largest = max(jobs, key=lambda job: job.growth)
+            state.growing_pid, state.growing_held = largest.pid, largest.own
 
     def _is_last_moment(self, limit: Usage) -> bool:
         if self._aborts_under_rlimit is None:

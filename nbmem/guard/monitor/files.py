@@ -6,7 +6,7 @@ from contextlib import suppress
 
 
 def open_private(path: str, flags: int = 0) -> int:
-    return os.open(path, os.O_WRONLY | os.O_CREAT | getattr(os, "O_BINARY", 0) | flags, 0o600)
+    return os.open(path, os.O_RDWR | os.O_CREAT | getattr(os, "O_BINARY", 0) | flags, 0o600)
 
 
 def rewrite(descriptor: int, document: object) -> None:

@@ -9,6 +9,7 @@ from nbmem.probes.procfs import Usage
 from .crash_timeline import CrashTimeline
 from .rules import may_finish, must_stop
 from .shared_state import SharedState
+from .stack_sampler import PAUSE, StackSampler
 
 
 class MemoryReading(NamedTuple):
@@ -16,28 +17,34 @@ class MemoryReading(NamedTuple):
     own: int
     workers: int
     growth: int  # of the kernel and its workers, in this cell
+    waited: bool  # the cell's thread has slept since the last reading
     kills: bool = True  # otherwise the reading is only recorded
 
 
 class Monitor(ABC):
     def __init__(self, state: SharedState, box: dict[str, int]) -> None:
-        self._state = state
-        self._timeline = CrashTimeline(box["curve"], box["stack"]) if box else None
+        """`box` has the descriptor of the file for stacks, and those of the black box if there is one."""
+        self._state, self._stack_file = state, box["stack"]
+        self._timeline = CrashTimeline(box["curve"]) if "curve" in box else None
 
     def watch(self, cell: int) -> None:
         state, timeline = self._state, self._timeline
+        self._stacks = StackSampler(self._stack_file, self._dump_stack)
         if timeline:
             timeline.begin(cell, state.started, state.start_private)
-        for limit, own, workers, growth, kills in self._readings(cell):
-            if timeline and timeline.wants_stack(limit, growth):
-                self._dump_stack()
+        for limit, own, workers, growth, waited, kills in self._readings(cell):
+            self._stacks.look(limit, growth, waited)
             short = kills and state.guarded and must_stop(limit, growth)
             short = short and not (state.must_finish and may_finish(limit))
             if short and state.stopped_cell != cell:
                 state.request_stop(cell, limit)
             self._enforce(cell, limit, short)
             if timeline:
+                timeline.has_stack = self._stacks.has_stack
                 timeline.add(own, workers, limit)
+
+    def _shortened(self, pause: float) -> float:
+        return PAUSE if self._stacks.is_in_run else pause
 
     @abstractmethod
     def _readings(self, cell: int) -> Iterator[MemoryReading]:
@@ -45,7 +52,7 @@ class Monitor(ABC):
 
     @abstractmethod
     def _dump_stack(self) -> None:
-        """Have the kernel's stack written to the black box."""
+        """Have the kernel's stack written to its file."""
 
     @abstractmethod
     def _enforce(self, cell: int, limit: Usage, short: bool) -> None:

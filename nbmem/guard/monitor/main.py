@@ -10,7 +10,7 @@ import sys
 from contextlib import suppress
 
 from nbmem.probes.cgroups import Cgroup
-from nbmem.probes.procfs import EXIT_CODE, stat_fields
+from nbmem.probes.procfs import EXIT_CODE, boot_id, is_full_status, machine_oom_kills, read_file, stat_fields
 
 from .external import ExternalMonitor, Kernel
 from .files import rewrite
@@ -38,11 +38,11 @@ def main() -> None:
     settings = json.loads(sys.argv[-1])
     _ask_for_prompt_wakeups()
     state = SharedState.from_buffer(mmap.mmap(settings["state"], ctypes.sizeof(SharedState)))
-    kernel = Kernel(settings["pid"], state, settings["stop_signal"], settings["stack_signal"])
-    limits = SystemLimits([Cgroup(*paths) for paths in settings["cgroups"]])
+    kernel = Kernel(settings["pid"], state, *settings["signals"])
+    limits = SystemLimits([Cgroup(*fields) for fields in settings["cgroups"]])
     connection, box = KernelSocket(settings["connection"]), settings["box"]
     monitor = ExternalMonitor(kernel, limits, box, connection.wait)
-    kills_before = limits.oom_kills()
+    kills_before, boot = limits.oom_kills(), boot_id()
     with suppress(EOFError, ConnectionError):
         while True:
             if not state.cell:
@@ -51,12 +51,18 @@ def main() -> None:
             connection.wait(_FIRST_LOOK_SECONDS)
             if cell and state.cell == cell:
                 kills_before = limits.oom_kills()
+                if "exit" in box:  # for the next kernel to compare, if the monitor is killed along with this one
+                    rewrite(box["exit"], {"boot": boot, "machine_oom_kills": machine_oom_kills()})
                 monitor.watch(cell)
-    if box:
-        # The status can be read only until the kernel's parent collects it.
-        fields = stat_fields(kernel.pid)
-        status = int(fields[EXIT_CODE]) if len(fields) > EXIT_CODE else None
-        rewrite(box["exit"], {"status": status, "oom_kills": limits.oom_kills() - kills_before})
+    if "exit" in box:
+        rewrite(box["exit"], {"status": exit_status(kernel.pid), "oom_kills": limits.oom_kills() - kills_before})
+
+
+def exit_status(pid: int) -> int | None:
+    """It can be read only until the parent collects it. gVisor always gives 0."""
+    fields = stat_fields(pid)
+    status = int(fields[EXIT_CODE]) if len(fields) > EXIT_CODE else None
+    return status if status or is_full_status(read_file("/proc/self/status")) else None
 
 
 def _ask_for_prompt_wakeups() -> None:

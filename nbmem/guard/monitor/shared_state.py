@@ -2,9 +2,10 @@
 
 import ctypes
 
-from nbmem.probes.procfs import Usage
+from nbmem.probes.procfs import Usage, newest_pid
 
 MOST_ENDED = 64
+MOST_AWAITED = 256
 
 
 class SharedState(ctypes.Structure):
@@ -13,6 +14,9 @@ class SharedState(ctypes.Structure):
         ("cell", ctypes.c_int64),  # the serial number of the running cell, or 0
         ("started", ctypes.c_double),  # when it started, by time.monotonic()
         ("start_private", ctypes.c_int64),  # the kernel's private memory then
+        ("newest_pid", ctypes.c_int64),  # the last that the system had given out then, or 0
+        ("awaited_count", ctypes.c_int64),
+        ("awaited", ctypes.c_int64 * MOST_AWAITED),  # the pids of the workers that the cell was seen to wait on
         ("guarded", ctypes.c_bool),
         ("must_finish", ctypes.c_bool),  # an import or a traceback is under way
         ("host_limit", ctypes.c_int64),  # or 0
@@ -41,6 +45,7 @@ class SharedState(ctypes.Structure):
         """Reset it for a cell, before `cell` is set."""
         self.ceiling = self.workers = self.workers_growth = self.growing_pid = self.ended_count = 0
         self.started, self.start_private = started, private
+        self.newest_pid, self.awaited_count = newest_pid(), 0
         self.wants_signal = self.must_finish = self.nears_rlimit = False
 
     def request_stop(self, cell: int, limit: Usage) -> None:
@@ -50,6 +55,11 @@ class SharedState(ctypes.Structure):
 
     def needs_signal(self, cell: int) -> bool:
         return bool(self.stopped_cell == cell or self.wants_signal or self.nears_rlimit)
+
+    def note_awaited(self, pid: int) -> None:
+        if self.awaited_count < MOST_AWAITED and pid not in self.awaited[: self.awaited_count]:
+            self.awaited[self.awaited_count] = pid
+            self.awaited_count += 1
 
     def note_ended(self, pid: int) -> None:
         if self.ended_count < MOST_ENDED:

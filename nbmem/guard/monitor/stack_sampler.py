@@ -1,0 +1,62 @@
+"""Has the kernel's stack written down while memory grows near the limit, to find the line that takes it.
+
+One stack proves nothing: by the time that growth is seen, the cell may be lines further on. So stacks come in short
+runs, with a mark between two of them when memory grew in between. `guard.stacks` reads them.
+"""
+
+import os
+from collections.abc import Callable
+from contextlib import suppress
+
+from nbmem.probes.procfs import Usage
+from nbmem.units import KIB
+
+from .rules import margin_below, room
+
+GREW_WHILE_WORKING, GREW_WHILE_WAITING = "Grew while working:", "Grew while waiting:"
+PAUSE = 0.001  # between the looks of a run
+
+_MARGINS_AHEAD = 3
+_RUNS_A_MARGIN = 6
+_LOOKS, _STACKS = 10, 3  # the most in a run
+_LEAST_GROWTH = 256 * KIB
+_MOST_BYTES = 256 * KIB
+
+
+class StackSampler:
+    """For one cell."""
+
+    def __init__(self, file: int, dump: Callable[[], None]) -> None:
+        self._file, self._dump = file, dump
+        self._looks = self._stacks = 0  # that are left in this run
+        self._growth = 0  # at the last stack
+        self._waited = False  # since then
+        self.has_stack = False
+        self._empty_above(0)
+
+    @property
+    def is_in_run(self) -> bool:
+        return self._looks > 0 and self._stacks > 0
+
+    def look(self, limit: Usage, growth: int, waited: bool) -> None:
+        """A stack takes a signal, so it waits for new heights near the limit."""
+        margin, rise = margin_below(limit.total), growth - self._growth
+        if self.is_in_run:
+            self._looks, self._waited = self._looks - 1, self._waited or waited
+            if rise >= _LEAST_GROWTH:
+                with suppress(OSError):
+                    os.write(self._file, f"{GREW_WHILE_WAITING if self._waited else GREW_WHILE_WORKING}\n".encode())
+                self._take(growth)
+        elif room(limit) < _MARGINS_AHEAD * margin and rise >= margin // _RUNS_A_MARGIN:
+            self._empty_above(_MOST_BYTES)
+            self._looks, self._stacks = _LOOKS, _STACKS
+            self._take(growth)
+
+    def _take(self, growth: int) -> None:
+        self._dump()
+        self._stacks, self._growth, self._waited, self.has_stack = self._stacks - 1, growth, False, True
+
+    def _empty_above(self, size: int) -> None:
+        with suppress(OSError):
+            if os.fstat(self._file).st_size > size:
+                os.ftruncate(self._file, 0)
