@@ -32,7 +32,7 @@ def build_incident(scene: Scene, findings: tuple[Finding, ...], notes: tuple[str
         headline=_headline(scene),
         cell=scene.cell,
         line=nearest.text.strip() if nearest else "",
-        location=_location(nearest) if nearest else unplaced,
+        location=_location(nearest, in_worker=nearest in scene.frames and nearest.in_worker) if nearest else unplaced,
         findings=findings,
         place=scene.place,
         requested=failure.requested,
@@ -102,11 +102,11 @@ def _parts(scene: Scene) -> tuple[Part, ...]:
     return tuple(Part(label, size) for label, size in sizes.items() if size)
 
 
-def _location(frame: Frame) -> str:
+def _location(frame: Frame, *, in_worker: bool) -> str:
     where = [frame.cell.label if frame.cell else frame.filename, f"line {frame.line}"]
     if not frame.function.startswith("<"):
         where.append(f"in {frame.function}")
-    return ", ".join(where) + (" (in a worker)" if frame.in_worker else "")
+    return ", ".join(where) + (" (in a worker)" if in_worker else "")
 
 
 def _limit_notes(scene: Scene) -> list[str]:

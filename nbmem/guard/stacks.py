@@ -12,6 +12,7 @@ from nbmem.guard.monitor.stack_sampler import GREW_WHILE_WAITING, GREW_WHILE_WOR
 _MARK = re.compile(f"({GREW_WHILE_WORKING}|{GREW_WHILE_WAITING})")
 _HEADER = re.compile(r"^(?:Stack|Thread|Current thread)\b.*:$", re.MULTILINE)
 _LIBRARY = re.compile(r"(site|dist)-packages|[/\\]lib(64)?[/\\]|^<frozen ", re.IGNORECASE)
+_NBMEM = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _FRAME = re.compile(r'^  File "(.*)", line (\d+) in (.*)$', re.MULTILINE)
 _SPAWNER = re.compile(r"multiprocessing[/\\]popen_(spawn_\w+|forkserver)\.py$")
 
@@ -76,7 +77,7 @@ def growing_stack(text: str) -> list[DumpedFrame]:
 
 
 def _from_users_line(stack: list[DumpedFrame]) -> list[DumpedFrame]:
-    return list(dropwhile(lambda frame: _LIBRARY.search(frame.file), stack))
+    return list(dropwhile(lambda frame: _LIBRARY.search(frame.file) or frame.file.startswith(_NBMEM), stack))
 
 
 def last_stack(text: str) -> list[DumpedFrame]:
@@ -87,7 +88,8 @@ def last_stack(text: str) -> list[DumpedFrame]:
 def _stacks(text: str) -> list[list[DumpedFrame]]:
     dumps = (_FRAME.findall(dump) for dump in _HEADER.split(text))
     stacks = ([DumpedFrame(file, int(line), function) for file, line, function in dump] for dump in dumps)
-    return [stack for stack in stacks if any(frame.runs_a_cell for frame in stack[1:])]
+    # IPython shows a traceback from the same frame that runs the cell.
+    return [one for one in stacks if any(b.runs_a_cell and a.function.startswith("<") for a, b in pairwise(one))]
 
 
 def position_in_cell(stack: list[DumpedFrame], source: str) -> tuple[int, str] | None:

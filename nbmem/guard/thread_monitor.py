@@ -51,7 +51,7 @@ class ThreadMonitor(Monitor):
         state = self._state
         pause, least, counted_at = safe_pause(0), None, 0.0
         clock, worked = time.monotonic(), time.process_time()
-        while not self._wakeup.wait(self._shortened(pause)) and state.cell == cell:
+        while not self._wakeup.wait(self._stacks.pause or pause) and state.cell == cell:
             waited = time.process_time() - worked < _WORKING_SHARE * (time.monotonic() - clock)
             clock, worked = time.monotonic(), time.process_time()
             if time.monotonic() - counted_at > _WORKER_SECONDS:

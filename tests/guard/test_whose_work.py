@@ -104,7 +104,7 @@ def test_a_stop_names_the_line_that_took_the_memory_and_not_the_one_that_it_land
     stopped(tight, "ready = True\na[:] = 1\ntime.sleep(20)")
     incident = tight.record("last_incident")
     tight.ok("%config NbMem.black_box = True")
-    assert incident["line"] == "a[:] = 1"
+    assert incident["line"] == "a[:] = 1" and incident["location"].endswith("line 2")
     assert "sleep" not in str(incident["findings"])
 
 

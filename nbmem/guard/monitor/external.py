@@ -86,7 +86,8 @@ class ExternalMonitor(Monitor):
             affordable_pause = min((time.process_time() - began) / _SHARE_OF_A_CORE, 0.1)
             self._check_background(limit, growth)
             self._check_other_processes(limit, ours, growth)
-            self._wait(self._shortened(self._pace(limit, declared, affordable_pause)))
+            pause = self._pace(limit, declared, affordable_pause)
+            self._wait(self._stacks.pause or pause)
 
     def _has_slept(self) -> bool:
         before, self._sleeps = self._sleeps, number_after(self._status, b"voluntary_ctxt_switches:")

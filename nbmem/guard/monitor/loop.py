@@ -9,7 +9,7 @@ from nbmem.probes.procfs import Usage
 from .crash_timeline import CrashTimeline
 from .rules import may_finish, must_stop
 from .shared_state import SharedState
-from .stack_sampler import PAUSE, StackSampler
+from .stack_sampler import StackSampler
 
 
 class MemoryReading(NamedTuple):
@@ -42,9 +42,6 @@ class Monitor(ABC):
             if timeline:
                 timeline.has_stack = self._stacks.has_stack
                 timeline.add(own, workers, limit)
-
-    def _shortened(self, pause: float) -> float:
-        return PAUSE if self._stacks.is_in_run else pause
 
     @abstractmethod
     def _readings(self, cell: int) -> Iterator[MemoryReading]:

@@ -7,6 +7,7 @@ import os
 import select
 import struct
 import sys
+import time
 from contextlib import suppress
 
 from nbmem.probes.cgroups import Cgroup
@@ -30,7 +31,9 @@ class KernelSocket:
         self._poll.register(descriptor, select.POLLIN)
 
     def wait(self, seconds: float | None) -> None:
-        if self._poll.poll(None if seconds is None else seconds * 1000) and not os.read(self._descriptor, 4096):
+        if seconds is not None and seconds < 0.001:  # `poll` counts whole milliseconds
+            time.sleep(seconds)
+        elif self._poll.poll(None if seconds is None else seconds * 1000) and not os.read(self._descriptor, 4096):
             raise EOFError
 
 

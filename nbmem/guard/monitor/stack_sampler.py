@@ -14,12 +14,13 @@ from nbmem.units import KIB
 from .rules import margin_below, room
 
 GREW_WHILE_WORKING, GREW_WHILE_WAITING = "Grew while working:", "Grew while waiting:"
-PAUSE = 0.001  # between the looks of a run
 
 _MARGINS_AHEAD = 3
 _RUNS_A_MARGIN = 6
-_LOOKS, _STACKS = 10, 3  # the most in a run
-_LEAST_GROWTH = 256 * KIB
+_LOOKS, _STACKS = 60, 4  # the most in a run
+_FRESH_LOOKS = 4  # after more, a loop may have gone round and come back to the same line
+_FRESH_PAUSE, _STALE_PAUSE = 0.0002, 0.001
+_LEAST_GROWTH = 128 * KIB
 _MOST_BYTES = 256 * KIB
 
 
@@ -30,22 +31,25 @@ class StackSampler:
         self._file, self._dump = file, dump
         self._looks = self._stacks = 0  # that are left in this run
         self._growth = 0  # at the last stack
-        self._waited = False  # since then
+        self._age, self._waited = 0, False  # the looks since then, and whether the thread slept
         self.has_stack = False
         self._empty_above(0)
 
     @property
-    def is_in_run(self) -> bool:
-        return self._looks > 0 and self._stacks > 0
+    def pause(self) -> float | None:
+        """The seconds until the next look, while a run lasts."""
+        if self._looks <= 0 or self._stacks <= 0:
+            return None
+        return _FRESH_PAUSE if self._age < _FRESH_LOOKS else _STALE_PAUSE
 
     def look(self, limit: Usage, growth: int, waited: bool) -> None:
         """A stack takes a signal, so it waits for new heights near the limit."""
         margin, rise = margin_below(limit.total), growth - self._growth
-        if self.is_in_run:
-            self._looks, self._waited = self._looks - 1, self._waited or waited
+        if self.pause:
+            self._looks, self._age, self._waited = self._looks - 1, self._age + 1, self._waited or waited
             if rise >= _LEAST_GROWTH:
-                with suppress(OSError):
-                    os.write(self._file, f"{GREW_WHILE_WAITING if self._waited else GREW_WHILE_WORKING}\n".encode())
+                if self._age <= _FRESH_LOOKS:
+                    self._mark(GREW_WHILE_WAITING if self._waited else GREW_WHILE_WORKING)
                 self._take(growth)
         elif room(limit) < _MARGINS_AHEAD * margin and rise >= margin // _RUNS_A_MARGIN:
             self._empty_above(_MOST_BYTES)
@@ -54,7 +58,12 @@ class StackSampler:
 
     def _take(self, growth: int) -> None:
         self._dump()
-        self._stacks, self._growth, self._waited, self.has_stack = self._stacks - 1, growth, False, True
+        self._stacks, self._growth, self.has_stack = self._stacks - 1, growth, True
+        self._age, self._waited = 0, False
+
+    def _mark(self, text: str) -> None:
+        with suppress(OSError):
+            os.write(self._file, f"{text}\n".encode())
 
     def _empty_above(self, size: int) -> None:
         with suppress(OSError):
