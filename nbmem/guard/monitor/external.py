@@ -6,18 +6,19 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
-from nbmem.probes.procfs import Usage, kib_sum, number_after, read_file, unreclaimable
+from nbmem.probes.procfs import Usage, kib_sum, read_file, unreclaimable
 from nbmem.units import MIB
 
 from . import rlimit
 from .children import ChildProcesses, Worker
-from .growth import KernelGrowth
+from .growth import KernelGrowth, ThreadActivity
 from .limits import SystemLimits
 from .loop import MemoryReading, Monitor
 from .memory_files import MemoryFiles, written_by
 from .other_processes import OtherProcesses
 from .rules import margin_below, room, safe_pause
 from .shared_state import SharedState
+from .stack_sampler import is_near
 
 _URGENT_PAUSE = 0.003
 _SHARE_OF_A_CORE = 0.006  # for looking; throttled tasks and waking take the rest of 2%
@@ -44,13 +45,13 @@ class ExternalMonitor(Monitor):
     ) -> None:
         super().__init__(kernel.state, box)
         self._kernel, self._limits, self._wait = kernel, limits, wait
+        self._activity = ThreadActivity(kernel.pid)
         self._children, self._others = ChildProcesses(kernel.pid, kernel.state), OtherProcesses()
 
     def _begin(self) -> None:
         self._others_before: dict[str, int] = {}
         self._limit_name, self._most_used, self._last_look, self._rate = "", 0, 0.0, 0.0
         self._signalled_at = self._asked_at = 0.0
-        self._sleeps: int | None = None
         self._files = MemoryFiles(self._kernel.pid)
         self._handled_at_signal = -1
         self._rlimit_free: int | None = None
@@ -82,16 +83,13 @@ class ExternalMonitor(Monitor):
                 growth += min(self._files.rise - files - queued, sum(map(self._written, working)))
             self._track(limit, own)
             self._track_rlimit(cell)
-            yield MemoryReading(limit, own, workers, growth, self._has_slept())
+            waited = is_near(limit) and self._activity.has_waited(self._status, growth - self._own_growth)
+            yield MemoryReading(limit, own, workers, growth, waited)
             affordable_pause = min((time.process_time() - began) / _SHARE_OF_A_CORE, 0.1)
             self._check_background(limit, growth)
             self._check_other_processes(limit, ours, growth)
             pause = self._pace(limit, declared, affordable_pause)
             self._wait(self._stacks.pause or pause)
-
-    def _has_slept(self) -> bool:
-        before, self._sleeps = self._sleeps, number_after(self._status, b"voluntary_ctxt_switches:")
-        return self._sleeps != before or b"\nState:\tS" in self._status
 
     def _written(self, worker: Worker) -> int:
         """The most that it can have added to files in memory."""

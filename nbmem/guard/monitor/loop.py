@@ -17,7 +17,7 @@ class MemoryReading(NamedTuple):
     own: int
     workers: int
     growth: int  # of the kernel and its workers, in this cell
-    waited: bool  # the cell's thread has slept since the last reading
+    waited: bool  # since the last reading, the cell's thread has slept or left the growing to others
     kills: bool = True  # otherwise the reading is only recorded
 
 

@@ -24,6 +24,10 @@ _LEAST_GROWTH = 128 * KIB
 _MOST_BYTES = 256 * KIB
 
 
+def is_near(limit: Usage) -> bool:
+    return room(limit) < _MARGINS_AHEAD * margin_below(limit.total)
+
+
 class StackSampler:
     """For one cell."""
 
@@ -51,7 +55,7 @@ class StackSampler:
                 if self._age <= _FRESH_LOOKS:
                     self._mark(GREW_WHILE_WAITING if self._waited else GREW_WHILE_WORKING)
                 self._take(growth)
-        elif room(limit) < _MARGINS_AHEAD * margin and rise >= margin // _RUNS_A_MARGIN:
+        elif is_near(limit) and rise >= margin // _RUNS_A_MARGIN:
             self._empty_above(_MOST_BYTES)
             self._looks, self._stacks = _LOOKS, _STACKS
             self._take(growth)
