@@ -4,7 +4,7 @@ import os
 import re
 import tempfile
 from contextlib import suppress
-from itertools import dropwhile, pairwise
+from itertools import dropwhile, pairwise, takewhile
 from typing import NamedTuple
 
 from nbmem.guard.monitor.stack_sampler import GREW_WHILE_WAITING, GREW_WHILE_WORKING
@@ -77,7 +77,10 @@ def growing_stack(text: str) -> list[DumpedFrame]:
 
 
 def _from_users_line(stack: list[DumpedFrame]) -> list[DumpedFrame]:
-    return list(dropwhile(lambda frame: _LIBRARY.search(frame.file) or frame.file.startswith(_NBMEM), stack))
+    """Empty while nbmem's own code runs, as in a signal handler."""
+    if any(frame.file.startswith(_NBMEM) for frame in takewhile(lambda frame: not frame.runs_a_cell, stack)):
+        return []
+    return list(dropwhile(lambda frame: _LIBRARY.search(frame.file), stack))
 
 
 def last_stack(text: str) -> list[DumpedFrame]:
@@ -86,7 +89,7 @@ def last_stack(text: str) -> list[DumpedFrame]:
 
 
 def _stacks(text: str) -> list[list[DumpedFrame]]:
-    dumps = (_FRAME.findall(dump) for dump in _HEADER.split(text))
+    dumps = (_FRAME.findall(dump) for dump in _HEADER.split(text)[1:])
     stacks = ([DumpedFrame(file, int(line), function) for file, line, function in dump] for dump in dumps)
     # IPython shows a traceback from the same frame that runs the cell.
     return [one for one in stacks if any(b.runs_a_cell and a.function.startswith("<") for a, b in pairwise(one))]

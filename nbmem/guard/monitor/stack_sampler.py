@@ -18,7 +18,7 @@ GREW_WHILE_WORKING, GREW_WHILE_WAITING = "Grew while working:", "Grew while wait
 _MARGINS_AHEAD = 3
 _RUNS_A_MARGIN = 6
 _LOOKS, _STACKS = 60, 4  # the most in a run
-_FRESH_LOOKS = 4  # after more, a loop may have gone round and come back to the same line
+_FRESH_LOOKS = 5  # after more, a loop may have gone round and come back to the same line
 _FRESH_PAUSE, _STALE_PAUSE = 0.0002, 0.001
 _LEAST_GROWTH = 128 * KIB
 _MOST_BYTES = 256 * KIB
@@ -51,7 +51,9 @@ class StackSampler:
         margin, rise = margin_below(limit.total), growth - self._growth
         if self.pause:
             self._looks, self._age, self._waited = self._looks - 1, self._age + 1, self._waited or waited
-            if rise >= _LEAST_GROWTH:
+            if self._age == 1:  # what happened since the last look may have come before the stack
+                self._growth, self._waited = growth, False
+            elif rise >= _LEAST_GROWTH:
                 if self._age <= _FRESH_LOOKS:
                     self._mark(GREW_WHILE_WAITING if self._waited else GREW_WHILE_WORKING)
                 self._take(growth)
