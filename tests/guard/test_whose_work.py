@@ -63,6 +63,39 @@ def test_a_pool_in_the_background_is_spared_while_the_cell_waits_on_another(tigh
     tight.ok("busy.terminate()\nidle.terminate()")
 
 
+def test_the_workers_that_joblib_keeps_between_calls_are_the_cells(kernel):
+    pytest.importorskip("joblib")
+    kernel.ok(
+        """
+        import time, joblib
+        canary = 7
+        def grow(mib):
+            kept = b"x" * (mib << 20)
+            time.sleep(20 if mib else 0)
+        joblib.Parallel(2)(joblib.delayed(grow)(0) for _ in range(2))
+        """
+    )
+    allow(kernel, 250)
+    stopped(kernel, "joblib.Parallel(2)([joblib.delayed(grow)(330)])")
+    assert "It ended 1 worker" in " ".join(kernel.record("last_incident")["notes"])
+
+
+def test_an_older_fork_server_starts_processes_for_the_cell(kernel):
+    kernel.ok(
+        """
+        import multiprocessing
+        canary = 7
+        def run(code):
+            process = multiprocessing.get_context("forkserver").Process(target=exec, args=(code,))
+            process.start()
+            process.join()
+        run("")
+        """
+    )
+    allow(kernel, 200)
+    assert "1 worker had to be ended" in stopped(kernel, f"run({HOG + '; time.sleep(20)'!r})").error
+
+
 def test_the_persistent_workers_of_a_loader_are_the_cells(kernel):
     kernel.ok(
         """
