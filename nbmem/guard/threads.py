@@ -11,7 +11,7 @@ from typing import Any
 
 from nbmem.guard.frames import runs_user_code
 from nbmem.guard.stops import MemoryStop
-from nbmem.probes.procfs import MINOR_FAULTS, stat_fields
+from nbmem.probes.procfs import minor_faults
 
 _ROUND_SECONDS = 0.015
 _LAST_LOOK_SECONDS = 0.05
@@ -55,8 +55,7 @@ class CellThreads:
     def _find_growing_threads(self) -> None:
         for thread in threading.enumerate():
             if thread.ident in self._unrelated:
-                fields = stat_fields(f"self/task/{thread.native_id}")
-                faults = int(fields[MINOR_FAULTS]) if fields else 0
+                faults = minor_faults(f"self/task/{thread.native_id}")
                 if faults - self._faults.setdefault(thread.ident, faults) > _GROWING_FAULTS:
                     self._unrelated.remove(thread.ident)
 

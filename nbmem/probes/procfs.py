@@ -106,6 +106,10 @@ def stat_fields(process: int | str) -> list[bytes]:
     return read_file(f"/proc/{process}/stat").rpartition(b")")[2].split()
 
 
+def minor_faults(process: int | str) -> int:
+    return int(fields[MINOR_FAULTS]) if (fields := stat_fields(process)) else 0
+
+
 def process_ids(proc: str = "/proc") -> list[int]:
     return [int(name) for name in os.listdir(proc) if name.isdigit()]
 

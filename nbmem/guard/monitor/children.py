@@ -4,13 +4,14 @@ This counts each worker's private pages, so unlike `probes.workers` it misses th
 Proportional sizes add up only if all processes are read together, and the monitor cannot pause for that long.
 """
 
+import mmap
 import os
 import signal
 import time
 from contextlib import suppress
 
 from nbmem.probes import procfs
-from nbmem.probes.procfs import kib_field, read_file, shm_used, stat_fields, unreclaimable
+from nbmem.probes.procfs import kib_field, minor_faults, read_file, shm_used, stat_fields, unreclaimable
 
 from .memory_files import written_by
 from .shared_state import SharedState
@@ -44,7 +45,7 @@ class Worker:
         self.base = 0  # what it held before this cell
         self.written_before = 0
         self.is_older_than_cell = self.works_for_cell = False
-        self._counted = 0
+        self._counted = self._faults_when_counted = 0
 
     @property
     def own(self) -> int:
@@ -54,11 +55,20 @@ class Worker:
     def growth(self) -> int:
         return self.own - self.base
 
+    @property
+    def uncertain(self) -> int:
+        """How much more than `own` it may hold. Copying a shared page takes a fault, and changes no size."""
+        shared = self.resident - self.own
+        if not self.is_counted or not shared:
+            return shared
+        return max(0, min(shared, (minor_faults(self.pid) - self._faults_when_counted) * mmap.PAGESIZE))
+
     def refresh(self) -> None:
         self.resident = unreclaimable(read_file(f"/proc/{self.pid}/status"))
         self.base = min(self.base, self.own)
 
     def count(self) -> None:
+        self._faults_when_counted = minor_faults(self.pid)
         private = kib_field(read_file(f"/proc/{self.pid}/smaps_rollup"), b"Private_Dirty")
         self.refresh()
         estimate = self.own
@@ -105,8 +115,7 @@ class ChildProcesses:
 
     @property
     def uncertain(self) -> int:
-        """How much more than `held` the workers that have never been counted may hold."""
-        return sum(worker.resident - worker.own for worker in self._workers.values() if not worker.is_counted)
+        return sum(worker.uncertain for worker in self._workers.values())
 
     def begin(self) -> None:
         since_boot = time.clock_gettime(time.CLOCK_BOOTTIME) - (time.monotonic() - self._state.started)

@@ -1,6 +1,6 @@
 """What the running cell has added to the kernel."""
 
-from nbmem.probes.procfs import MINOR_FAULTS, kib_sum, number_after, stat_fields, unreclaimable
+from nbmem.probes.procfs import kib_sum, minor_faults, number_after, unreclaimable
 
 
 class KernelGrowth:
@@ -27,12 +27,8 @@ class ThreadActivity:
 
     def has_waited(self, status: bytes, by_workers: int) -> bool:
         """A thread that has been woken counts as running before it gets a core, so its page faults are read too."""
-        main, everyone = (_faults(task) for task in (f"{self._kernel}/task/{self._kernel}", str(self._kernel)))
+        main, everyone = (minor_faults(task) for task in (f"{self._kernel}/task/{self._kernel}", str(self._kernel)))
         now = number_after(status, b"voluntary_ctxt_switches:") or 0, main, everyone, by_workers
         sleeps, main, everyone, by_workers = (new - old for new, old in zip(now, self._last, strict=True))
         self._last = now
         return sleeps > 0 or b"\nState:\tS" in status or main == 0 < everyone or by_workers > 0
-
-
-def _faults(task: str) -> int:
-    return int(fields[MINOR_FAULTS]) if (fields := stat_fields(task)) else 0
