@@ -63,7 +63,10 @@ class Extension:
         session.frames.releases = options.release_frames
         session.spill_folder = options.spill_folder
         with contained("The guard"):
-            session.recorder.guard.configure(stop=options.guard, record=options.black_box)
+            session.recorder.guard.spill_folder = options.spill_folder
+            session.recorder.guard.configure(
+                stop=options.guard, record=options.black_box, hooks=options.allocator_hooks
+            )
 
     def _pre_run_cell(self, info: Any) -> None:
         with contained("Starting to profile the cell"):
@@ -81,7 +84,9 @@ class Extension:
 
     def _post_run_cell(self, result: Any) -> None:
         with contained("Finishing the cell's profile"):
-            if self._is_outermost(running=0):
+            # A hidden request has a run to finish only if a magic in it started one.
+            is_hidden = result and self.session.recorder.cell is None and self.shell.is_hidden(result)
+            if self._is_outermost(running=0) and not is_hidden:
                 self.shell.give_back_cell()
                 self.session.cell_finished(result and result.error_in_exec)
                 self._presenter.cell_ended()
