@@ -46,7 +46,7 @@ def build_incident(scene: Scene, findings: tuple[Finding, ...], notes: tuple[str
 
 def _taking_frame(scene: Scene) -> Frame | None:
     """The user's line that took the memory. A stop that comes by signal may land some lines after it."""
-    if scene.stop is None or scene.failure.requested:
+    if scene.stop is None or scene.failure.requested or scene.stop.statement_finished:
         return scene.nearest
     seen = (scene.program.locate(file, function, line) for file, line, function in growing_stack(stack_file.read()))
     if frame := next((frame for frame in seen if frame and frame.is_users), None):

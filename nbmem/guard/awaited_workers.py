@@ -8,6 +8,10 @@ from typing import Any
 
 from nbmem.guard.monitor.shared_state import SharedState
 
+# To submit a task, or to ask whether it is ready, is not to wait.
+_WAITING = frozenset(
+    {"wait", "join", "shutdown", "result", "exception", "as_completed", "next", "__next__", "retrieve", "_retrieve"}
+)
 # In a frame of each module, the attributes that lead from `self` to a list or dict of processes.
 _PATHS = {
     "multiprocessing.pool": ("_pool", "_pool._pool"),
@@ -22,7 +26,7 @@ def report_awaited(state: SharedState, frame: FrameType | None) -> None:
     """A signal handler, so it must not raise. Other threads change what it reads, and the monitor asks again."""
     while frame is not None:
         with suppress(Exception):
-            for process in _awaited_in(frame):
+            for process in _awaited_in(frame) if frame.f_code.co_name in _WAITING else ():
                 state.note_awaited(process.pid)
         frame = frame.f_back
 

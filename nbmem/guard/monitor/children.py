@@ -124,7 +124,7 @@ class ChildProcesses:
         for worker in self._workers.values():
             worker.refresh()
             worker.base, worker.written_before, worker.counted_at = worker.own, written_by(worker.pid), 0.0
-            worker.is_older_than_cell, worker.works_for_cell = True, False
+            self._place(worker)
 
     def refresh(self) -> None:
         awaited = self._state.awaited[: self._state.awaited_count]
@@ -154,13 +154,16 @@ class ChildProcesses:
                 self._workers[pid] = known[pid]
             elif pid != os.getpid() and not _shares_address_space(pid, parent):
                 self._workers[pid] = worker = Worker(pid, start_time, parent)
-                worker.is_older_than_cell = self._is_older_than_cell(worker)
-                worker.works_for_cell = not worker.is_older_than_cell and self._starts_for_kernel(parent)
+                self._place(worker)
                 worker.written_before = written_by(pid) if worker.is_older_than_cell else 0
 
+    def _place(self, worker: Worker) -> None:
+        worker.is_older_than_cell = self._is_older_than_cell(worker)
+        worker.works_for_cell = not worker.is_older_than_cell and self._starts_for_kernel(worker.parent)
+
     def _is_older_than_cell(self, worker: Worker) -> bool:
-        # Start times count in hundredths of a second, in which one cell can end and the next begin.
-        if abs(worker.start_time - self._cell_start_time) <= 1 and self._state.newest_pid:
+        # Start times are coarse, and one cell follows another at once. Pids are exact, but wrap round in time.
+        if abs(worker.start_time - self._cell_start_time) <= os.sysconf("SC_CLK_TCK") and self._state.newest_pid:
             return worker.pid <= self._state.newest_pid
         return worker.start_time < self._cell_start_time
 
