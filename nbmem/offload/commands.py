@@ -1,6 +1,8 @@
 """`%nbmem offload` and `restore`, and the panel's buttons."""
 
-from collections.abc import Sequence
+import traceback
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import NamedTuple
 
 from nbmem import tracebacks
@@ -21,6 +23,17 @@ from nbmem.units import listed
 class _Offloaded(NamedTuple):
     identity: int  # of what the name led to after the move
     records: tuple[OffloadRecord, ...]
+
+
+@contextmanager
+def _leaving_no_references() -> Iterator[None]:
+    """IPython keeps an interrupt's traceback. An array in one of its frames could not be moved at the next try."""
+    try:
+        yield
+    except BaseException as error:
+        for linked in tracebacks.chain(error):
+            traceback.clear_frames(linked.__traceback__)
+        raise
 
 
 class Offloader:
@@ -51,6 +64,7 @@ class Offloader:
         }
         return frozenset({*self._offloaded, *self._rescued.objects})
 
+    @_leaving_no_references()
     def offload(self, names: Sequence[str], place: str | None = None) -> str:
         """Move variables or paths off `place`; by default off the GPU or, if they are not on one, off the host."""
         collect_garbage(empty_device_cache=True)  # garbage holds references too, and must not count as freed
@@ -65,6 +79,7 @@ class Offloader:
         freed = return_unused(self._probes, {place: size for place, size in before.items() if place in moved.origins})
         return _sentences(f"Moved {subject}: {moved.summary}.", freed, _left_behind(moved))
 
+    @_leaving_no_references()
     def restore(self, names: Sequence[str]) -> str:
         names = list(dict.fromkeys(names))
         variables = [name for name in names if name not in self._rescued.objects]

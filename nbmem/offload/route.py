@@ -15,6 +15,10 @@ from nbmem.probes import Probes
 from nbmem.units import format_bytes, listed
 
 
+class AlreadyMoved(Refusal):
+    """An earlier move, perhaps an interrupted one, has left nothing to do."""
+
+
 class Moved(NamedTuple):
     summary: str  # "256 MiB to disk"
     left: str  # why something stayed behind
@@ -33,7 +37,8 @@ class Router:
         selection = search.select(lambda block: block.place in origins)
         if not selection.blocks:
             state = "is already on disk" if "disk" in places else "holds no torch tensor or numpy array in memory"
-            raise Refusal(f"Nothing was moved: {listed(names)} {state}.")
+            kind = AlreadyMoved if any(block.place != block.home for block in search.blocks) else Refusal
+            raise kind(f"Nothing was moved: {listed(names)} {state}.")
         destinations = self._destinations()
         destination = destinations.away_from(selection.blocks[0].place, selection.size)
         return self._move(dict.fromkeys(selection.blocks, destination), selection.left, destinations, names)

@@ -1,3 +1,5 @@
+import pytest
+
 from tests.kernel import NUMPY, TORCH
 
 
@@ -85,3 +87,31 @@ def test_quiet_when_the_cell_uses_it_or_it_is_too_small(notebook):
     )
     notebook.limit(20)
     assert "idle-objects" not in notebook.causes("new = np.ones(130_000_000, 'u1')\npeek()")
+
+
+INTERRUPT_ONCE = """
+from nbmem.offload.transfer import Transfer
+def interrupt_once(name, original):
+    def interrupted(*arguments):
+        setattr(Transfer, name, original)
+        original(*arguments)
+        raise KeyboardInterrupt
+    setattr(Transfer, name, interrupted)
+interrupt_once({0!r}, getattr(Transfer, {0!r}))
+"""
+
+
+@pytest.mark.cells_only
+@pytest.mark.parametrize("command", ["%nbmem fix", "%nbmem offload old"])
+@pytest.mark.parametrize("step", ["_advance", "_commit"])
+def test_a_move_that_is_interrupted_can_be_tried_again(notebook, plain, command, step):
+    cells = ("import numpy as np\nold = np.arange(12_000_000)", "new = np.ones(80_000_000, 'u1')")
+    notebook.ok(cells[0], INTERRUPT_ONCE.format(step))
+    notebook.limit(30)
+    notebook.fail(cells[1])
+    assert notebook.kernel.run(command).error.startswith("KeyboardInterrupt")
+    if command != "%nbmem fix":
+        assert "already on disk" in (notebook.kernel.run(command).error or "already on disk")
+    notebook.fix()
+    plain.ok(*cells)
+    assert notebook.value("[int(old.sum()), len(new)]") == plain.value("[int(old.sum()), len(new)]")

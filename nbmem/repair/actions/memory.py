@@ -1,10 +1,12 @@
 """Actions that move or release objects."""
 
 import sys
+from contextlib import suppress
 from dataclasses import dataclass
 
 from nbmem.holders.adapters.matplotlib import open_figures
 from nbmem.offload.release import release_frames
+from nbmem.offload.route import AlreadyMoved
 from nbmem.probes.heap import collect_garbage
 from nbmem.records import Action, Undo
 from nbmem.repair.context import ActionContext
@@ -20,7 +22,8 @@ class Offload(Action):
 
     def apply(self, context: ActionContext) -> Undo:
         offloader = context.offloader
-        context.tell([offloader.offload(self.names, self.place)])
+        with suppress(AlreadyMoved):
+            context.tell([offloader.offload(self.names, self.place)])
 
         def undo() -> str | None:
             if still_away := [name for name in self.names if name in offloader.moved()]:
