@@ -2,7 +2,7 @@ from textwrap import indent
 
 import pytest
 
-from tests.causes.arrays import causes, first, first_when_stopped, fix_and_check
+from tests.causes.arrays import IMPORTS, causes, first, first_when_stopped, fix_and_check
 
 CAUSE = "wide-floats"
 PIXELS = "pixels = np.full((2000, 100, 100), 51, dtype=np.uint8)\n"
@@ -74,3 +74,32 @@ def test_zeros_that_the_guard_stops_as_they_are_filled(notebook, plain, cell):
 )
 def test_it_does_not_lead_when_pieces_are_joined(notebook, setup, cell, cause):
     assert first(notebook, cause, setup, cell, headroom=115)["culprits"] == ["parts"]
+
+
+# In float32, a total over these 5 million rows is out by several percent.
+PHOTOS = "photos = np.full((500, 100, 100, 4), 179, dtype=np.uint8)\n"
+SCALED = "before = photos[0].sum()\nX = photos / 255\n"
+
+
+@pytest.mark.parametrize(
+    ("setup", "cell"),
+    [
+        ("", SCALED + "out = X.mean(axis=(0, 1, 2))"),
+        ("", "out = (photos / 255).sum((0, 1, 2))"),
+        ("", SCALED + "rows = X.reshape(-1, 4)\nout = np.add.reduce(rows) + np.einsum('ij->j', rows)"),
+        ("from numpy import mean as average", SCALED + "out = average(X[:, :, :, :2], axis=(0, 1, 2))"),
+        ("def level(images):\n    return images.mean((0, 1, 2))", SCALED + "out = level(X)"),
+        ("", SCALED + "level = X.mean((0, 1, 2))\nout = (X[0] - level + 1)[0, 0]"),
+    ],
+)
+def test_sums_of_the_array_stay_right(notebook, plain, setup, cell):
+    assert "stay float64" in first(notebook, CAUSE, PHOTOS + setup, cell)["fixes"][0]["note"]
+    notebook.fix()
+    plain.ok(IMPORTS, PHOTOS + setup, cell)
+    assert notebook.value("out.tolist()") == pytest.approx(plain.value("out.tolist()"), rel=1e-6)
+    assert "photos[0].sum(d" not in notebook.sources[-1]
+
+
+@pytest.mark.parametrize("use", ["np.average(X, axis=(0, 1, 2))", "sum(X)", "X = torch.from_numpy(X)\nX.mean()"])
+def test_no_fix_where_a_sum_cannot_be_kept_wide(notebook, use):
+    assert not first(notebook, CAUSE, PHOTOS, SCALED + use)["fixes"]

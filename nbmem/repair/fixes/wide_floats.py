@@ -9,6 +9,7 @@ from nbmem.diagnose.facts.record import Facts
 from nbmem.diagnose.facts.scene import Scene
 from nbmem.records import Action, Edit, Fix
 from nbmem.repair.actions.variables import Run
+from nbmem.repair.wide_sums import WideSums
 from nbmem.source.editing import Editor, UnsafeEdit
 from nbmem.source.names import assigned_name, last_name
 from nbmem.source.shapes import Shapes, written_dtype
@@ -20,10 +21,17 @@ def remedies(scene: Scene, facts: Facts) -> Iterator[Fix]:
     if (found := find_widening(scene)) is None:
         return
     step, floats = found
-    edit, draws = _narrow(scene, step), isinstance(step.failed, ast.Call) and is_draw(step.failed, step.shapes)
+    editor, draws = _narrow(scene, step), isinstance(step.failed, ast.Call) and is_draw(step.failed, step.shapes)
     note = "Values keep about 7 digits instead of 16." + (" The generator draws other numbers." if draws else "")
-    actions = _make_again(scene, step, edit) if floats.being_filled else ()
-    yield Fix("Use float32", "changes-numerics", note=note, frees=floats.bytes // 2, edits=(edit,), actions=actions)
+    editors = [editor]
+    if not (isinstance(step.failed, ast.Call) and _is_torchs(step.failed, step.shapes)):  # torch adds up in stages
+        sums = WideSums(scene, step, editor)
+        note += " This cell's sums and means stay float64." * sums.widen()
+        note += " In other code, pass `dtype=np.float64` to a sum or mean of it, or a long one comes out wrong."
+        editors = list(sums.editors.values())
+    edits = tuple(one.edit() for one in editors)
+    actions = _make_again(scene, step, edits[0]) if floats.being_filled else ()
+    yield Fix("Use float32", "changes-numerics", note=note, frees=floats.bytes // 2, edits=edits, actions=actions)
 
 
 def _make_again(scene: Scene, step: Evaluation, edit: Edit) -> tuple[Action, ...]:
@@ -39,13 +47,13 @@ def _make_again(scene: Scene, step: Evaluation, edit: Edit) -> tuple[Action, ...
     return (Run(f"Make `{name}` again", edit.between(parsed.start(step.statement), parsed.end(step.statement))),)
 
 
-def _narrow(scene: Scene, step: Evaluation) -> Edit:
+def _narrow(scene: Scene, step: Evaluation) -> Editor:
     assert step.failed is not None
     editor, shapes, node = Editor(step.parsed), step.shapes, step.failed
     if isinstance(node, ast.Call):
         if cast := _cast_to_float32(step, node):
             editor.splice(step.parsed.cell.source.rindex(".", 0, step.parsed.end(cast.func)), step.parsed.end(cast), "")
-        return _narrow_call(scene, editor, node, shapes).edit()
+        return _narrow_call(scene, editor, node, shapes)
     while isinstance(parent := step.parsed.parent(node), ast.BinOp):
         node = parent
     float32, needed = scene.spell("numpy.float32")
@@ -55,7 +63,7 @@ def _narrow(scene: Scene, step: Evaluation) -> Edit:
         raise UnsafeEdit("nothing in the expression widens its inputs")
     if (cast := _cast_to_float32(step, node)) and isinstance(_parsed(text), ast.BinOp):
         text = f"({text})"
-    return editor.replace(cast or node, text).add_import(needed).edit()
+    return editor.replace(cast or node, text).add_import(needed)
 
 
 def _cast_to_float32(step: Evaluation, node: ast.expr) -> ast.Call | None:
@@ -97,14 +105,18 @@ def _parsed(text: str) -> ast.expr:
     return ast.parse(f"({text})", mode="eval").body
 
 
+def _is_torchs(call: ast.Call, shapes: Shapes) -> bool:
+    library, owner = library_of(call, shapes), next(map(shapes.of, shapes.arguments(call)), None)
+    return library == "torch" or (library is None and owner is not None and owner.kind == "tensor")
+
+
 def _narrow_call(scene: Scene, editor: Editor, call: ast.Call, shapes: Shapes) -> Editor:
     name, owner = last_name(call), next(map(shapes.of, shapes.arguments(call)), None)
     if name == "double" and isinstance(call.func, ast.Attribute) and owner and owner.kind == "tensor":
         end = editor.parsed.end(call.func)
         return editor.splice(end - len(name), end, "float")
     library = library_of(call, shapes)
-    in_torch = library == "torch" or (library is None and owner is not None and owner.kind == "tensor")
-    float32, needed = scene.spell("torch.float32" if in_torch else "numpy.float32")
+    float32, needed = scene.spell("torch.float32" if _is_torchs(call, shapes) else "numpy.float32")
     if (dtype := dtype_argument(call, shapes)) is not None:
         if written_dtype(dtype) != "float64":
             raise UnsafeEdit("the dtype is set elsewhere")
