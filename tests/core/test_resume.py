@@ -282,3 +282,45 @@ def test_auto_stops_after_three_fixes_and_undo_goes_back_to_before_the_first(not
     assert "MemoryError" in reply.error and notebook.value("runs == [0] and log == list(range(i + 1))")
     assert notebook.ok("%nbmem undo").text.partition(".")[0].count("from the output cache") == 3
     assert notebook.value("log") == [0]
+
+
+TALLY = """\
+%%writefile tally.py
+import numpy as np
+runs, log = 0, []
+def big():
+    return np.ones(150 << 20, 'u1').size
+def note():
+    log.append(1)
+def counted():
+    global runs
+    runs += 1
+    return big()
+def noted():
+    note()
+    return big()
+def noted_afterwards():
+    size = big()
+    note()
+    return size
+"""
+
+
+@pytest.mark.parametrize(
+    ("cell", "changed"),
+    [
+        ("n = tally.counted()", "tally.runs"),
+        ("n = tally.noted()", "tally.log"),
+        ("n = [tally.note(), tally.big()]", "tally.log"),
+        ("if True:\n    tally.runs += 1\n    n = tally.big()", "tally.runs"),
+        ("n = tally.noted_afterwards()", None),
+        ("tally.note()\nn = tally.big()", None),
+    ],
+)
+def test_changes_to_the_globals_of_a_file_are_owned_up_to(notebook, cell, changed):
+    notebook.ok(TALLY, "import tally", "def careless():\n    held = np.ones(150 << 20, 'u1')\n    1 / 0")
+    notebook.run("careless()")
+    notebook.limit(80)
+    fix = first_fix(notebook.fail(cell))
+    assert fix["effect"] == ("changes-meaning" if changed else "same-results")
+    assert not changed or f"may have changed `{changed}`" in fix["note"]

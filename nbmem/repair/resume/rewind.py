@@ -71,7 +71,7 @@ def _reset_variables(rewind: Rewind, scene: Scene, site: Site, run: FailedRun) -
             rewind.actions.extend(action for action in actions if action not in rewind.actions)
         elif name not in stuck and (not changes or any(touch.how != "store" for touch in changes)):
             stuck.append(name)
-    if stuck:
+    if stuck := stuck + run.changed_in_files():
         rewind.caveats.append(f"The failed run may have changed {listed(stuck)}, and that will be done again on top.")
 
 

@@ -2,11 +2,15 @@
 
 import ast
 from collections.abc import Iterator
+from types import FunctionType
 from typing import NamedTuple
 
 from nbmem.diagnose.facts.frames import Frame
 from nbmem.diagnose.facts.scene import Scene
+from nbmem.holders.callees import callees_of
+from nbmem.holders.passive import is_a
 from nbmem.records import Value
+from nbmem.repair.resume.file_globals import changed_globals, source_of
 from nbmem.source.changes import Touch, carried, fresh_names, touches
 from nbmem.source.names import (
     Site,
@@ -90,6 +94,26 @@ class FailedRun:
                     names.update(self._variable(touch, scope) or "" for touch in touches(loop.iter))
         values = self._scene.variables
         return sorted(name for name in names - self.fresh if name in values and values[name].kind not in _NO_ITEMS)
+
+    def changed_in_files(self) -> list[str]:
+        """The globals of the user's own files that may have been changed."""
+        names, called = set(), list[object]()
+        program, namespace = self._scene.program, self._scene.namespace
+        for scope in self._scopes:
+            frame = scope.frame
+            changes = changed_globals(scope.code, frame.globals if frame else namespace, self._skipped)
+            names |= {name for name, touch in changes if self._may_have_run(touch.target, scope)}
+            for call in (call for call in calls(scope.code) if call not in self._skipped):
+                if self._may_have_run(call.func, scope):
+                    used = (call.func, getattr(call.func, "value", call.func), *call.args)
+                    called += map(frame.evaluate if frame else program.lookup, used)
+        # Of a running model, hooks and earlier layers have run to their end.
+        models = [own for frame in self._scene.own_frames if is_a(own := frame.locals.get("self"), "torch.nn.Module")]
+        for function in callees_of([*called, *models[:1]], through_objects=True):
+            if isinstance(function, FunctionType) and function.__name__ != "__init__":
+                code = source_of(function, program)
+                names.update(name for name, _ in (changed_globals(code, function.__globals__) if code else ()))
+        return sorted(names)
 
     def appended_to_a_file(self) -> bool:
         return any(
