@@ -8,9 +8,15 @@ from nbmem.diagnose.facts.scene import Scene
 from nbmem.diagnose.facts.workers.behaviour import draws_random_numbers, names_used
 from nbmem.diagnose.facts.workers.load import WorkerLoad, loader_with_workers
 from nbmem.diagnose.facts.workers.loaders import Loader, argument, construction
+from nbmem.holders.callees import callees_of
+from nbmem.holders.children import nearby
+from nbmem.holders.passive import class_attribute
 from nbmem.records import Advice, Edit, Effect, Fix
 from nbmem.repair.actions.loaders import RebuildLoader
+from nbmem.repair.resume.file_globals import source_of
+from nbmem.source.changes import carried
 from nbmem.source.editing import Editor, UnsafeEdit, keyword
+from nbmem.source.names import calls, local_names, root_name
 from nbmem.units import plural
 
 _NEED_WORKERS = ("prefetch_factor", "persistent_workers", "multiprocessing_context", "timeout")
@@ -35,7 +41,7 @@ def lighter_loader(scene: Scene, load: WorkerLoad, changes: Mapping[str, int], f
         title = f"Let {load.label} prefetch less"
     else:
         title = f"Run {load.label} with {plural(workers, 'worker') if workers else 'no workers'}"
-    effect, note = _effect(loader, workers)
+    effect, note = _effect(scene, loader, workers)
     return Fix(
         title,
         effect,
@@ -79,7 +85,21 @@ def _names_run(loader: Loader) -> frozenset[str]:
     return names_used([loader.dataset, loader.options.get("collate_fn")])
 
 
-def _effect(loader: Loader, workers: int) -> tuple[Effect, str]:
+def _keeps_state(scene: Scene, loader: Loader) -> bool:
+    """Whether fetching an item builds on what earlier fetches left, of which each worker has a copy of its own."""
+    datasets = (value for _, value in nearby([("", loader.dataset)], depth=2))
+    fetchers = [class_attribute(type(one), name) for one in datasets for name in ("__getitem__", "__getitems__")]
+    functions = (one for one in callees_of([*fetchers, loader.options.get("collate_fn")]) if not isinstance(one, type))
+    for code in filter(None, (source_of(function, scene.program) for function in functions)):
+        own = local_names(code) - {"self"}
+        if any(touch.how != "store" and touch.name not in own for touch in carried(code)):
+            return True
+        if any(root_name(call.args[0]) not in (None, *own) for call in calls(code, "next") if call.args):
+            return True
+    return False
+
+
+def _effect(scene: Scene, loader: Loader, workers: int) -> tuple[Effect, str]:
     names, initialises = _names_run(loader), _initialises_workers(loader)
     if workers == loader.workers:
         return "same-results", ""
@@ -94,6 +114,8 @@ def _effect(loader: Loader, workers: int) -> tuple[Effect, str]:
         )
     if "get_worker_info" in names:
         return "changes-meaning", "The dataset calls `get_worker_info()`, which will answer differently."
+    if _keeps_state(scene, loader):
+        return "changes-meaning", "Fetching an item changes the dataset's state, of which each worker has its own copy."
     if draws_random_numbers(names) or initialises:
         return "changes-numerics", "Each worker has its own seed, so random augmentation will draw other numbers."
     if workers == 0 and loader.persistent:

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.causes.arrays import causes, first, first_when_stopped, fix_and_check
+from tests.causes.arrays import IMPORTS, causes, first, first_when_stopped, fix_and_check
 
 CAUSE = "densified"
 VISITS = (
@@ -107,3 +107,11 @@ def test_dummies_that_the_guard_stops_as_pandas_fills_them(notebook):
 def test_a_one_hot_encoding_written_by_hand(notebook):
     cell = "hot = np.zeros((len(tokens), 30_000), 'f4')\nhot[np.arange(len(tokens)), tokens] = 1"
     assert first(notebook, CAUSE, "tokens = rng.integers(30_000, size=5000)", cell)["culprits"] == ["tokens"]
+
+
+def test_sparse_dummies_have_the_values_of_dense_ones(notebook, plain):
+    cell, values = "wide = pd.get_dummies(visits, dtype=float)", "[list(wide), wide[::997].to_numpy().tolist()]"
+    assert first(notebook, CAUSE, VISITS, cell)["fixes"][0]["effect"] == "same-results"
+    notebook.fix()
+    plain.ok(IMPORTS, VISITS, cell)
+    assert notebook.value(values) == plain.value(values)

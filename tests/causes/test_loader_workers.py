@@ -89,6 +89,12 @@ def test_a_worker_that_is_killed_while_it_hands_over_a_batch(notebook):
             "changes-meaning",
             "1 copy of every item instead of 2",
         ),
+        (
+            "class Cursor(Squares):\n    at = 0\n    def __getitem__(self, i):\n        self.at += 1\n"
+            "        return end_if_worker() or self.at\ndata = Cursor()",
+            "changes-meaning",
+            "its own copy",
+        ),
     ],
 )
 def test_the_effect_says_when_the_number_of_workers_matters(notebook, dataset, effect, note):
@@ -223,6 +229,12 @@ def test_a_killed_joblib_worker(notebook):
     assert finding["fixes"][0]["title"] == "Run `Parallel` with `n_jobs=1`"
     notebook.fix()
     assert notebook.value("result") == SQUARES
+
+
+def test_a_task_that_changes_its_argument_would_now_change_the_notebooks(notebook):
+    notebook.ok("from joblib import Parallel, delayed\ndef halve(rows):\n    rows /= 2\n    end_if_worker()")
+    fix = first(notebook, "Parallel(n_jobs=2)(delayed(halve)(rows) for rows in np.ones((4, 3)))")["fixes"][0]
+    assert fix["effect"] == "changes-meaning"
 
 
 def test_a_killed_worker_of_an_estimator_from_an_earlier_cell(notebook):

@@ -150,3 +150,15 @@ def test_a_smaller_batch_is_not_offered_while_graphs_pile_up(notebook):
     notebook.limit(200)
     found = notebook.causes("kept = []\nfor batch in rows.split(2200):\n    kept.append(net(batch))")
     assert found[0] == "missing-no-grad" and "batch-too-large" not in found
+
+
+def test_an_encoder_that_would_skip_its_padding_is_not_called_the_same(notebook):
+    notebook.ok("""
+        import torch
+        from torch import nn
+        encoder = nn.TransformerEncoder(nn.TransformerEncoderLayer(16, 2, 1024, batch_first=True), 12).eval()
+        tokens, padding = torch.randn(500, 8, 16), (torch.arange(8) > 5).expand(500, 8)
+    """)
+    notebook.limit(120)
+    finding = notebook.finding("pooled = encoder(tokens, src_key_padding_mask=padding).mean(1).tolist()")
+    assert (finding["cause"], finding["fixes"][0]["effect"]) == ("missing-no-grad", "changes-meaning")

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.causes.arrays import causes, first, fix_and_check
+from tests.causes.arrays import IMPORTS, causes, first, fix_and_check
 
 CAUSE = "needless-copy"
 DATA = "data = np.full((3000, 5000), 2, dtype=np.float32)\n"
@@ -68,3 +68,17 @@ def test_joining_pieces(notebook):
 
 def test_a_new_array_of_the_same_size_is_no_copy(notebook):
     assert CAUSE not in causes(notebook, DATA, "squares = data * data", 30)
+
+
+def test_the_original_has_the_values_and_the_order_of_the_copy(notebook, plain):
+    setup = "data = np.arange(15_000_000, dtype='i4').reshape(3000, -1).copy()"
+    cell, values = "data = data.flatten()\ndata[::2] = 0", "data[::99_991].tolist()"
+    assert first(notebook, CAUSE, setup, cell, 30)["fixes"][0]["effect"] == "same-results"
+    notebook.fix()
+    plain.ok(IMPORTS, setup, cell)
+    assert notebook.value(values) == plain.value(values)
+
+
+def test_a_copy_that_each_pass_of_a_loop_keeps_is_not_removed(notebook):
+    cell = "states = []\nfor step in range(2):\n    data = data.copy()\n    data += 1\n    states.append(data)"
+    assert not first(notebook, CAUSE, DATA, cell, 30)["fixes"]

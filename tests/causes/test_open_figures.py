@@ -83,3 +83,12 @@ def test_the_pixels_of_inline_figures_count(notebook):
     notebook.guard(130)
     finding = notebook.finding("for k in range(20):\n    mp.figure(dpi=3000).savefig('page', format='raw')")
     assert (finding["cause"], finding["culprits"]) == ("open-figures", ["mp.figure"])
+
+
+def test_the_saved_pictures_are_those_of_a_run_with_room(notebook, plain):
+    source = IN_A_LOOP.replace("    mp.savefig", "    mp.title(k)\n    mp.savefig")
+    pictures = "[open(f'{k}.png', 'rb').read().hex() for k in range(6)]"
+    assert fail_with(notebook, source)[0]["fixes"][0]["effect"] == "same-results"
+    notebook.fix()
+    plain.ok(SETUP.format("agg"), source)
+    assert notebook.value(pictures) == plain.value(pictures)

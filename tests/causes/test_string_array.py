@@ -1,6 +1,6 @@
 import pytest
 
-from tests.causes.arrays import causes, findings, first, first_when_stopped, fix_and_check
+from tests.causes.arrays import IMPORTS, causes, findings, first, first_when_stopped, fix_and_check
 
 CAUSE = "string-array"
 TEXTS = "texts = [f'review {i}' for i in range(5000)]\ntexts[42] = 'x' * 20_000\n"
@@ -49,3 +49,19 @@ def test_a_column_that_the_guard_stops_as_numpy_fills_it(notebook):
     found = first_when_stopped(notebook, CAUSE, setup, "kept = table['body'].to_numpy().astype(str)", headroom=40)
     assert found["culprits"] == ["table['body']"]
     notebook.fix()
+
+
+def test_objects_sort_and_compare_as_fixed_width_texts_do(notebook, plain):
+    cell, values = (
+        "kept = np.array(texts[:2000])",
+        "[kept.tolist(), kept.argsort().tolist(), (kept > 'review 5').tolist()]",
+    )
+    first(notebook, CAUSE, TEXTS, cell)
+    notebook.fix()
+    plain.ok(IMPORTS, TEXTS, cell)
+    assert notebook.value(values) == plain.value(values)
+
+
+@pytest.mark.parametrize("dtype", ["'S'", "'U15000'"])
+def test_no_fix_where_the_dtype_encodes_or_cuts_the_texts(notebook, dtype):
+    assert not first(notebook, CAUSE, TEXTS, f"kept = np.array(texts * 2, dtype={dtype})")["fixes"]

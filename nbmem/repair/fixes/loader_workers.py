@@ -9,10 +9,13 @@ from nbmem.diagnose.facts.scene import Scene
 from nbmem.diagnose.facts.workers.behaviour import draws_random_numbers, names_used
 from nbmem.diagnose.facts.workers.load import MUCH, WorkerLoad, Workers
 from nbmem.diagnose.facts.workers.pools import ProcessPool, pool_in_reach
-from nbmem.records import Action, Advice, Edit, Fix
+from nbmem.records import Action, Advice, Edit, Effect, Fix
 from nbmem.repair.actions.variables import Assign, Run
 from nbmem.repair.lighter_loader import lighter_loader, needs_a_worker
+from nbmem.repair.resume.file_globals import source_of
+from nbmem.source.changes import carried
 from nbmem.source.editing import Editor, UnsafeEdit, keyword
+from nbmem.source.names import local_names
 from nbmem.source.parsing import ParsedCell
 
 _CUT = 4  # a killed worker was still growing, so halving their number is often too little
@@ -53,18 +56,34 @@ def _saved(workers: Workers, before: int, after: int) -> int | None:
 def _smaller_pool(scene: Scene, pool: ProcessPool, workers: int, frees: int | None) -> Fix | Advice:
     setting = f"{pool.option}={workers}"
     draws = draws_random_numbers(scene.uses | names_used(value for _, value in scene.used))
+    writes = _tasks_write(scene)
     with suppress(UnsafeEdit):
         edits, actions = _changes(scene, pool, workers)
+        effect: Effect = "changes-meaning" if writes else "changes-numerics" if draws else "same-results"
         return Fix(
             f"Run `{pool.label}` with `{setting}`",
-            "changes-numerics" if draws else "same-results",
-            note=f"{'Tasks without a seed of their own draw other numbers. ' if draws else ''}It may be slower.",
+            effect,
+            note="Tasks without a seed of their own draw other numbers. " * draws
+            + "A task changes its arguments or a global, which other tasks or the notebook may now see. " * writes
+            + "It may be slower.",
             frees=frees,
             edits=edits,
             actions=actions,
             lasting_code="" if edits else setting,
         )
     return Advice(f"Give `{pool.label}` fewer workers.", setting)
+
+
+def _tasks_write(scene: Scene) -> bool:
+    """Each worker has its own copies, and joblib runs a single job in the kernel itself."""
+    running = {frame.function for frame in scene.own_frames}
+    functions = (source_of(one, scene.program) for one in scene.program.ahead.functions if one.__name__ not in running)
+    return any(
+        touch.how != "bind" or touch.name not in local_names(code)
+        for code in filter(None, functions)
+        for touch in carried(code)
+        if code.name != "__init__"
+    )
 
 
 def _changes(scene: Scene, pool: ProcessPool, workers: int) -> tuple[tuple[Edit, ...], tuple[Action, ...]]:

@@ -7,11 +7,15 @@ from contextlib import suppress
 from nbmem.diagnose.facts.models.placements import Placement, awaits_backward, placements
 from nbmem.diagnose.facts.record import Facts
 from nbmem.diagnose.facts.scene import Scene
-from nbmem.records import Action, Advice, Fix
+from nbmem.holders.children import submodules
+from nbmem.holders.passive import instance_dict, is_a
+from nbmem.records import Action, Advice, Effect, Fix
 from nbmem.repair.actions.training import Detach
 from nbmem.source.editing import Editor, UnsafeEdit, unused_name
 from nbmem.source.names import bound_names, last_name
 from nbmem.units import listed
+
+_MASK = "src_key_padding_mask"
 
 
 def remedies(scene: Scene, facts: Facts) -> Iterator[Fix | Advice]:
@@ -24,7 +28,20 @@ def remedies(scene: Scene, facts: Facts) -> Iterator[Fix | Advice]:
     if awaits_backward(scene, placement):
         yield Advice(f"{title}, unless a later cell calls `backward()` on the result.", edit.source)
     else:
-        yield Fix(title, "same-results", frees=inference.needless, edits=(edit,), actions=detach_earlier(placement))
+        note = padding_caveat(scene)
+        effect: Effect = "changes-meaning" if note else "same-results"
+        yield Fix(title, effect, note, frees=inference.needless, edits=(edit,), actions=detach_earlier(placement))
+
+
+def padding_caveat(scene: Scene) -> str:
+    """With gradients off, torch's encoder takes a faster path that skips what the padding mask covers."""
+    models = (value for _, value in scene.in_reach(2) if is_a(value, "torch.nn.Module"))
+    encoders = (one for model in models for one in submodules(model) if is_a(one, "torch.nn.TransformerEncoder"))
+    skips = any(own.get("use_nested_tensor", True) and not own["training"] for own in map(instance_dict, encoders))
+    is_given = any(is_a(frame.locals.get(_MASK), "torch.Tensor") for frame in scene.own_frames)
+    if skips and (is_given or any(_MASK in cell.source for cell in scene.program.sources)):
+        return "Without gradients, `TransformerEncoder` gives zeros at padded positions."
+    return ""
 
 
 def writable_placement(scene: Scene) -> Placement | None:

@@ -68,8 +68,7 @@ def _is_fresh(step: Evaluation, source: ast.expr) -> bool:
         return (
             from_numpy
             and last_name(source) in _MAKERS
-            and not keyword(source, "mmap_mode")
-            and not keyword(source, "out")
+            and not any(keyword(source, option) for option in ("mmap_mode", "out", "copy"))
         )
     return isinstance(source, ast.BinOp)
 
@@ -81,6 +80,10 @@ def _replaces_the_only_reference(scene: Scene, step: Evaluation, source: ast.exp
         return False
     if step.parsed.function_of(source) and binding(scene, step, source.id) is None:
         return False  # a parameter, which the next caller may hold
+    if loop := step.parsed.enclosing(source, ast.For, ast.While):
+        made = binding(scene, step, source.id)
+        if made is None or loop not in made.parsed.ancestors(made.statement) or made.statement is step.statement:
+            return False  # the next pass copies this pass's result, which may have been kept by then
     own = {"", *(frame.function for frame in scene.user_frames)}
     rows = (row for row in scene.held if any(one.identity == value.identity for one in row.references))
     names = {one.label for row in rows for one in row.references if one.function in own}

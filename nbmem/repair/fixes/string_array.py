@@ -8,6 +8,7 @@ from nbmem.diagnose.facts.record import Facts
 from nbmem.diagnose.facts.scene import Scene
 from nbmem.records import Fix
 from nbmem.source.editing import Editor, UnsafeEdit, keyword
+from nbmem.source.names import last_name
 
 _POINTER, _CHARACTER = 8, 4
 
@@ -22,6 +23,9 @@ def remedies(scene: Scene, facts: Facts) -> Iterator[Fix]:
     positional, editor = step.shapes.arguments(call)[1:2], Editor(step.parsed)
     if texts.with_numbers and (positional or keyword(call, "dtype")):
         raise UnsafeEdit("the call is also there to turn missing values and numbers into text")
+    given = keyword(call, "dtype")
+    if (dtype := given.value if given else next(iter(positional), None)) and not _is_any_text(dtype):
+        raise UnsafeEdit("the call is also there to encode the texts, or to cut them short")
     editor = editor.replace(positional[0], "object") if positional else editor.set_keyword(call, "dtype", "object")
     yield Fix(
         f"Store `{texts.name}` with `dtype=object`",
@@ -30,3 +34,8 @@ def remedies(scene: Scene, facts: Facts) -> Iterator[Fix]:
         frees=(facts.requested or texts.elements * texts.longest * _CHARACTER) - texts.elements * _POINTER,
         edits=(editor.edit(),),
     )
+
+
+def _is_any_text(dtype: ast.expr) -> bool:
+    written = dtype.value if isinstance(dtype, ast.Constant) else last_name(dtype)
+    return written in ("U", "<U", "str", "str_")
