@@ -201,7 +201,6 @@ MEAN = "F.cross_entropy(out, y)"
 # Each of these is within rounding of a mean, or a sum, on a few rows.
 DICE = "1 - (out / 100).sigmoid().square().sum() / (out / 100).sigmoid().sum()"
 SUM_AND_PENALTY = "F.cross_entropy(out, y, reduction='sum') + 1e-6 * net[0].weight.norm()"
-COUNTER = "calls = []\nnet.register_forward_hook(lambda *_: calls.append(1))"
 AVERAGE = "net.register_buffer('level', torch.ones(1))\nnet.register_forward_hook(lambda m, _, o: o * m.level.div_(2))"
 
 
@@ -212,8 +211,6 @@ AVERAGE = "net.register_buffer('level', torch.ones(1))\nnet.register_forward_hoo
         ("net.append(nn.Dropout(0.5))", MEAN, 0, "changes-numerics", "Dropout"),
         ("w = torch.tensor([1.0, 2, 3])", "F.cross_entropy(out, y, weight=w)", 0, "changes-meaning", "Class weights"),
         ("Y[4600:4900] = -10 * 10", MEAN, 0, "changes-meaning", "leaves out"),
-        ("import random\nrng = random.Random(0)", f"{MEAN} * rng.random()", 0, "changes-numerics", "noise"),
-        (COUNTER, MEAN, 0, "changes-meaning", "runs more often"),
         (AVERAGE, MEAN, 0, "changes-meaning", "runs more often"),
         ("", DICE, 1, "changes-meaning", "could not be shown"),
         ("", SUM_AND_PENALTY, 1, "changes-meaning", "could not be shown"),
@@ -323,7 +320,7 @@ def test_the_probe_leaves_no_trace(notebook, plain):
         " x[:5].tolist(), [buffer.tolist() for buffer in noisy.buffers()], noisy.norm.weight.grad is None]"
     )
     cells = (model, step_with(MEAN, "noisy"))
-    assert "needs about" in diagnose(notebook, *cells)["summary"]
+    assert "needs perhaps" in diagnose(notebook, *cells)["summary"]
     plain.ok(IMPORTS, SETUP, tidied(cells)[0])
     plain.limit(HEADROOM)
     assert plain.run(tidied(cells)[1]).error

@@ -185,7 +185,7 @@ def test_keras_fit_and_predict(start_kernel):
     kernel.limit(3 * HEADROOM)
 
     finding = kernel.fail("out = model.predict(x, 20_000, verbose=0)")["findings"][0]
-    assert (finding["cause"], finding["fixes"][0]["effect"]) == ("batch-too-large", "same-results")
+    assert (finding["cause"], finding["fixes"][0]["effect"]) == ("batch-too-large", "changes-meaning")  # untried
     kernel.ok("%nbmem fix")
     assert kernel.value("len(out)") == 16_000
 

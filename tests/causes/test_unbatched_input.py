@@ -140,3 +140,44 @@ def test_advises_batches_for_keras_and_a_tensorflow_session(start_kernel):
     finding = kernel.fail("feeds = {letters: texts}\nsession.run(level, feeds)")["findings"][0]
     assert (finding["cause"], finding["culprits"]) == ("unbatched-input", ["texts", "letters"])
     assert "nested lists into a (200, 500, 2000) float32 array of 763 MiB" in finding["summary"]
+
+
+TALKING = """
+class Talking(Net):
+    def forward(self, x):
+        print(len(x))
+        {}
+        return super().forward(x)
+
+seen, net = [], Talking().eval().requires_grad_(False)
+"""
+
+
+def test_a_model_that_may_not_run_unasked_is_tried_once_the_fix_is_asked_for(notebook, plain):
+    cells = (SETUP, TALKING.format("pass"), "def classify(model, rows):\n    return model(rows / 2)")
+    notebook.ok(*cells)
+    notebook.limit(ROOM)
+    fix = notebook.finding("result = classify(net, X)")["fixes"][0]
+    assert fix["effect"] == "same-results" and "take the fix back" in fix["steps"][2]
+    notebook.fix()
+    plain.ok(*cells, "result = classify(net, X)")
+    sample = "result[::500].flatten().tolist()"
+    assert notebook.value(sample) == pytest.approx(plain.value(sample), abs=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("line", "reason"),
+    [
+        ("x = x - x.mean(0)", "depends on the other rows"),
+        ("seen.append(len(x))", "updates a count"),
+        ("x = x + torch.rand_like(x)", "random numbers"),
+    ],
+)
+def test_the_fix_is_taken_back_if_that_trial_fails(notebook, line, reason):
+    notebook.ok(SETUP, TALKING.format(line))
+    notebook.limit(ROOM)
+    notebook.fail("result = net(X)")
+    before = notebook.value("seen"), notebook.sources
+    error = notebook.kernel.run("%nbmem fix").error
+    assert "taken back" in error and reason in error
+    assert (notebook.value("seen"), notebook.sources) == before

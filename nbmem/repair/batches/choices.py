@@ -36,6 +36,10 @@ _UNVERIFIED: Consequence = (
     "The loss could not be shown to be a mean or a sum over rows, so the pieces may not add up to it.",
 )
 _UNTRIED: Consequence = ("changes-numerics", "The step could not be tried in pieces, so its numbers may differ.")
+_UNCOMPARED: Consequence = (
+    "changes-meaning",
+    "The step could not be tried in pieces: its results stay the same only if no row's depend on the other rows.",
+)
 _LEAST_MAPPED = MIB
 _CHECKPOINTING = "Activations are computed again in the backward pass, so a step takes about a third longer."
 _AUTOCAST = "Activations take about half the memory, and keep 3 significant digits in place of 7."
@@ -148,6 +152,8 @@ class _StepFixes:
         found = [
             _OF_TRAITS[trait] for trait in ("batch-norm", "random", "stateful", "across-rows") if trait in self._traits
         ]
+        if not (self._measurement and self._measurement.compared):
+            found.append(_UNCOMPARED)
         if self._framework and "masked" in self._traits:
             found.append(("changes-numerics", "The reported loss weighs batches by rows, not by labels."))
         if self._framework and self._framework.counts_batches:
@@ -197,6 +203,8 @@ class _StepFixes:
         consequences = twice if "batch-norm" in self._traits else []
         if "stateful" in self._traits:
             consequences.append(_OF_TRAITS["stateful"])
+        if self._measurement is None and not self._framework:
+            consequences.append(("changes-meaning", "Whatever else the forward pass does is done twice a step."))
         fix = Fix("Checkpoint the model's activations", "same-results", _CHECKPOINTING, None, edits, actions)
         return self._finished(fix, None, consequences)
 

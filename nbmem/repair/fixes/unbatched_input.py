@@ -1,12 +1,14 @@
 """Runs a model's call on slices of its input, and joins the results."""
 
 import ast
+import copy
 from collections.abc import Iterator
 from typing import Any
 
 from nbmem.diagnose.facts.batches.steps import Input
 from nbmem.diagnose.facts.dry_run import replays
 from nbmem.diagnose.facts.dry_run.measure import OBJECTIVE, Measurement, evident_traits, measure
+from nbmem.diagnose.facts.dry_run.op_recorder import Trait
 from nbmem.diagnose.facts.models.forward_pass import ForwardPass, forward_pass, model_calls, without_moves
 from nbmem.diagnose.facts.models.grad_mode import grad_enabled
 from nbmem.diagnose.facts.models.placements import awaits_backward
@@ -16,7 +18,8 @@ from nbmem.diagnose.facts.whole_inputs import WholeInput
 from nbmem.holders.children import submodules
 from nbmem.holders.passive import instance_dict
 from nbmem.records import Advice, Effect, Fix
-from nbmem.repair.fixes.missing_no_grad import detach_earlier, gradients_off, writable_placement
+from nbmem.repair.actions.checks import TrySlices, obstacle_to_slices
+from nbmem.repair.fixes.missing_no_grad import detach_earlier, gradients_off, padding_caveat, writable_placement
 from nbmem.source.editing import Editor, UnsafeEdit, unused_name
 from nbmem.source.names import calls, last_name, words
 from nbmem.units import MIB, plural
@@ -55,7 +58,10 @@ def _slices(scene: Scene, whole: WholeInput, forward: ForwardPass) -> Fix | Advi
         return Advice(
             "Run it on slices, and reduce or save each result at once: together they do not fit either.", loop(0)
         )
-    if obstacle := _obstacle(scene, forward, tried):
+    traits = tried.traits if tried else evident_traits(scene)
+    is_random = "random" in traits
+    trial = None if tried and tried.compared else _trial(scene, forward, may_draw=is_random)
+    if obstacle := _obstacle(forward, traits, tried, will_try=trial is not None):
         return Advice(f"Run it on slices, if that gives the results that you want: {obstacle}.", loop(size))
     editors = [gradients_off(scene, placement)] if placement else []
     cat, needed_import = scene.spell("torch.cat")
@@ -66,16 +72,16 @@ def _slices(scene: Scene, whole: WholeInput, forward: ForwardPass) -> Fix | Advi
         edits = tuple(editor.edit() for editor in editors)
     except UnsafeEdit:
         return Advice(f"Run it on {plural(size, 'row')} at a time, and join the results.", loop(size))
-    is_random = tried is not None and "random" in tried.traits
-    effect: Effect = "changes-numerics" if is_random else "same-results"
+    padding = padding_caveat(scene) if placement else ""
+    effect: Effect = "changes-meaning" if padding else "changes-numerics" if is_random else "same-results"
     return Fix(
         f"Run `{whole.callee}` on {plural(size, 'row')} at a time" + ", with gradients off" * bool(placement),
         effect,
-        note="The model is in training mode, so dropout draws other random numbers." * is_random,
+        note=padding or "The model is in training mode, so dropout draws other random numbers." * is_random,
         frees=whole.needed - whole.needed * size // forward.rows,
         needs=whole.needed * size // forward.rows + results,
         edits=edits,
-        actions=detach_earlier(placement) if placement else (),
+        actions=(*filter(None, [trial]), *(detach_earlier(placement) if placement else ())),
     )
 
 
@@ -121,21 +127,26 @@ def _tried(scene: Scene, forward: ForwardPass) -> tuple[ast.expr, Measurement | 
     return forward.call, found
 
 
-def _obstacle(scene: Scene, forward: ForwardPass, tried: Measurement | None) -> str | None:
-    """Why slices might give other results than the whole."""
-    traits = tried.traits if tried else evident_traits(scene)
+def _obstacle(forward: ForwardPass, traits: frozenset[Trait], tried: Measurement | None, will_try: bool) -> str | None:
     layers = map(instance_dict, submodules(forward.model))
     if any(own.get("_forward_hooks") or own.get("_forward_pre_hooks") or "forward" in own for own in layers):
         return "its hooks would see one slice at a time"
-    if "batch-norm" in traits:
-        return "its BatchNorm takes statistics over all the rows, as it does before `eval()`"
-    if "stateful" in traits:
-        return "each call updates a count, a list or a buffer"
-    if not (tried and tried.compared):
-        return "it could not be tried on a few rows"
-    if OBJECTIVE not in tried.tensors:
-        return "it returns more than one tensor"
-    return None if tried.combinations.get(OBJECTIVE) == "rows" else "a row's result depends on the other rows"
+    return None if will_try and "batch-norm" not in traits else obstacle_to_slices(traits, tried)
+
+
+def _trial(scene: Scene, forward: ForwardPass, *, may_draw: bool) -> TrySlices | None:
+    """The check for after the user has asked. By then the frames are gone, so variables must hold all that it uses."""
+    held = {value.identity: name for name, value in scene.variables.items()}
+    values = {node.id: forward.scope.value(node) for node in ast.walk(forward.call) if isinstance(node, ast.Name)}
+    variables = {name: held[value.identity] for name, value in values.items() if value and value.identity in held}
+    wholes = [without_moves(node) for key, node in _arguments(forward).items() if key in (None, *forward.inputs)]
+    if variables.keys() != values.keys() or any(map(calls, wholes)):
+        return None
+    names = {unused_name(f"rows_{index}", variables): whole for index, whole in enumerate(wholes)}
+    call = copy.deepcopy(forward.call, {id(whole): ast.Name(name) for name, whole in names.items()})
+    model, texts = ast.unparse(forward.call.func), {name: ast.unparse(whole) for name, whole in names.items()}
+    description = f"Try `{model}` on a few rows, whole and in parts, and take the fix back if the results differ"
+    return TrySlices(description, model, ast.unparse(call), texts, variables, forward.rows, scene.place, may_draw)
 
 
 def _arguments(forward: ForwardPass) -> dict[str | int | None, ast.expr]:

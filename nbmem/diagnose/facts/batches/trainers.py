@@ -111,7 +111,6 @@ def _hugging_face(scene: Scene) -> TrainerBatch | None:
         return trainer.compute_loss(trainer.model, batch)
 
     replay = replays.of_call(loss, (inputs,), {}) if training else replays.of_call(trainer.model, (), inputs)
-    replay = replay if replays.are_harmless(trainer.model) else None
     return TrainerBatch(framework, batching, min(size, leading_size(inputs) or size), replay, inputs)
 
 
@@ -169,7 +168,7 @@ def _made_in_hook(scene: Scene, hook: str) -> CallSite | None:
 
 def _lightning_replay(trainer: Any, hook: str, batch: Any) -> Replay | None:
     module = trainer.lightning_module
-    if not module.automatic_optimization or not replays.are_harmless(module):
+    if not module.automatic_optimization:
         return None
     step = getattr(module, hook)
     takes_index = "batch_idx" in step.__code__.co_varnames or step.__code__.co_argcount > 2

@@ -1,15 +1,17 @@
 """Runs a step's forward pass on a few rows of the real batch, and leaves no trace of having done so."""
 
+import math
 import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple
 
 from nbmem.diagnose.facts.dry_run.op_recorder import Abandoned, Limits, OpRecorder, Trait
 from nbmem.diagnose.facts.dry_run.restore_state import isolated
 from nbmem.diagnose.facts.dry_run.row_mixing import Kind, kinds
+from nbmem.diagnose.facts.dry_run.side_effects import Reader
 from nbmem.diagnose.facts.scene import Scene
 from nbmem.holders.children import nearby, submodules
 from nbmem.holders.passive import is_a
@@ -20,8 +22,9 @@ Combination = Literal["rows", "mean", "sum"]
 
 OBJECTIVE = "<objective>"
 # This thread's CPU time for all passes. A device's libraries make a plan for each shape that they first meet.
-_HOST_SECONDS, _DEVICE_SECONDS = 1.5, 3.0
+_HOST_SECONDS, _DEVICE_SECONDS = 3.0, 4.5
 _LEAST_FREE = 16 * MIB  # some of torch's libraries end the process when they cannot get a little working memory
+_UNREADABLE = ("torch.nn.modules.lazy.LazyModuleMixin", "torch.jit.ScriptModule")  # these may change in compiled code
 _MOST_ROWS = 5
 _COMPARED = 4096  # elements of a row
 # Relative. On a GPU, convolutions round to TF32 for some shapes and not for others.
@@ -61,6 +64,15 @@ class Measurement:
     arrays: tuple[float, ...] = ()  # bytes a row in each array that the forward pass allocates
 
 
+class _Setting(NamedTuple):
+    namespace: dict[str, Any]
+    modules: list[Any]
+    place: str
+    on_cpu: bool
+    limits: Limits
+    reading: Callable[[], AbstractContextManager[None]]
+
+
 class _Pass(NamedTuple):
     rows: int
     levels: list[int]
@@ -70,21 +82,35 @@ class _Pass(NamedTuple):
 
 
 def measure(scene: Scene, replay: Replay, *, gradients: bool, backward: bool) -> Measurement | None:
-    """None if the step cannot be run on a few rows, or not quickly."""
-    torch, limit = sys.modules["torch"], scene.account.host.limit
-    modules = _modules(scene)
-    if limit.free < _LEAST_FREE or any(is_a(one, "torch.nn.modules.lazy.LazyModuleMixin") for one in modules):
+    """None if the step cannot be run on a few rows, not quickly, or not without a side effect."""
+    limit, modules = scene.account.host.limit, _modules(scene)
+    if limit.free < _LEAST_FREE or any(is_a(one, *_UNREADABLE) for one in modules):
         return None
-    place, rows = replay.place or scene.place, replay.rows
+    place = replay.place or scene.place
     deadline = time.thread_time() + (_HOST_SECONDS if place == "host" else _DEVICE_SECONDS)
     limits = Limits(deadline, limit.free // 2 if place == "host" and limit.kills else None)
+    setting = _Setting(scene.namespace, modules, place, scene.place == "host", limits, Reader().watching)
+    return _measure(setting, replay, gradients=gradients, backward=backward)
+
+
+def measure_when_asked(namespace: dict[str, Any], model: Any, replay: Replay, place: str) -> Measurement | None:
+    """Once the user has asked for a fix, their code may run unread. What it changes in the notebook is put back."""
+    setting = _Setting(namespace, list(submodules(model)), place, place == "host", Limits(math.inf, None), nullcontext)
+    return _measure(setting, replay, gradients=False, backward=False)
+
+
+def _measure(setting: _Setting, replay: Replay, *, gradients: bool, backward: bool) -> Measurement | None:
+    torch, rows = sys.modules["torch"], replay.rows
+    namespace, modules, place, on_cpu, limits, reading = setting
 
     def run(part: slice, steady: bool) -> _Pass:
-        recorder = OpRecorder(torch, place, limits, on_cpu=scene.place == "host", steady=steady)
-        with isolated(scene, modules, recorder), torch.set_grad_enabled(gradients and not steady), recorder.watching():
+        recorder = OpRecorder(torch, place, limits, on_cpu=on_cpu, steady=steady)
+        tracking = torch.set_grad_enabled(gradients and not steady)
+        with tracking, isolated(namespace, modules, recorder), recorder.watching():
             for module in modules if steady else ():
                 vars(module)["training"] = False
-            results = replay.run(part)
+            with reading():
+                results = replay.run(part)
         levels = [level + (recorder.kept if replay.lingers else 0) for level in recorder.forward]
         levels += recorder.backward if backward else []
         makers = {name: recorder.maker(value) for name, value in results.items() if is_a(value, "torch.Tensor")}

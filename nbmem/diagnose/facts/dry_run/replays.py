@@ -12,19 +12,11 @@ from nbmem.diagnose.facts.dry_run.measure import OBJECTIVE, Replay
 from nbmem.diagnose.facts.frames import Frame
 from nbmem.diagnose.facts.models.forward_pass import model_calls
 from nbmem.diagnose.facts.scene import Scene
-from nbmem.holders.callees import callees_of, names_in
 from nbmem.holders.catalog import describe
-from nbmem.holders.children import submodules
-from nbmem.holders.passive import class_attribute, instance_dict, is_a
-from nbmem.source.names import bound_names, calls, last_name
+from nbmem.holders.passive import instance_dict, is_a
+from nbmem.source.names import bound_names, last_name
 from nbmem.source.parsing import Function
 
-# Code that calls one of these reaches further than a dry run can take back.
-_LASTING = (
-    "backward", "step", "zero_grad", "next", "input", "open", "save", "savez", "savefig", "dump", "write", "writerow",
-    "to_csv", "add_scalar", "put", "post", "send", "display", "remove", "unlink", "system",
-)  # fmt: skip
-_RUN_BY_A_CALL = ("forward", "__call__", "training_step")
 _COLLECTING = ("append", "extend", "update")
 
 
@@ -41,7 +33,7 @@ def of_code(
 ) -> Replay | None:
     """The user's own statements and expression, in a copy of their scope, with some rows in place of each input."""
     code = [*statements, *([result] if result else [])]
-    if not code or not _is_harmless(frame, code) or any(describe(one).has_graph for one in batches.values()):
+    if not code or any(describe(one).has_graph for one in batches.values()):
         return None
     program = compile(_program(frame, statements, result, list(batches)), "<nbmem dry run>", "exec")
     names = bound_names(*statements) | {OBJECTIVE}
@@ -72,7 +64,7 @@ def of_model_call(scene: Scene) -> Replay | None:
 
 
 def of_call(function: Any, arguments: Any, options: Any) -> Replay | None:
-    if not (rows := leading_size([*arguments, options])) or not are_harmless(function):
+    if not (rows := leading_size([*arguments, options])):
         return None
 
     def replay(part: slice) -> Mapping[str, object]:
@@ -81,14 +73,6 @@ def of_call(function: Any, arguments: Any, options: Any) -> Replay | None:
         return fields | {OBJECTIVE: next(iter(fields.values())) if fields else output}
 
     return Replay(replay, rows)
-
-
-def are_harmless(*callables: object) -> bool:
-    """Whether none of the user's code that calling these may run does anything lasting."""
-    layers = [layer for one in callables if is_a(one, "torch.nn.Module") for layer in submodules(one)]
-    methods = [class_attribute(type(one), name) for one in (*callables, *layers) for name in _RUN_BY_A_CALL]
-    functions = (one for one in callees_of([*callables, *methods]) if not isinstance(one, type))
-    return all(names_in(function.__code__).isdisjoint(_LASTING) for function in functions)
 
 
 def _until_failure(step: BatchStep) -> tuple[list[ast.stmt], ast.expr | None]:
@@ -114,13 +98,6 @@ def _collected(statement: ast.stmt) -> ast.expr | None:
     return None
 
 
-def _is_harmless(frame: Frame, code: Sequence[ast.AST]) -> bool:
-    named = (
-        frame.evaluate(node) for part in code for node in ast.walk(part) if isinstance(node, ast.Name | ast.Attribute)
-    )
-    return not any(calls(node, *_LASTING) for node in code) and are_harmless(*named)
-
-
 def _program(frame: Frame, statements: Sequence[ast.stmt], result: ast.expr | None, inputs: list[Input]) -> ast.Module:
     body = [*statements, *([ast.Assign([ast.Name(OBJECTIVE, ast.Store())], result)] if result else [])]
     for block in frame.parsed.ancestors(statements[0] if statements else result) if frame.parsed else ():  # type: ignore[arg-type]
@@ -132,8 +109,9 @@ def _program(frame: Frame, statements: Sequence[ast.stmt], result: ast.expr | No
     # The copy gets a stand-in wherever the original has an input.
     stand_ins: dict[int, Any] = {id(one.node): ast.Name(_stand_in(one), ast.Load()) for one in inputs}
     module = ast.Module(copy.deepcopy(body, stand_ins), [])
-    for node in ast.walk(module):
-        vars(node).update(lineno=1, end_lineno=1, col_offset=0, end_col_offset=0)
+    for line, statement in enumerate(ast.walk(module), 1):  # each is read as its line starts, so it has its own
+        for node in ast.walk(statement) if isinstance(statement, ast.stmt) else ():
+            vars(node).update(lineno=line, end_lineno=line, col_offset=0, end_col_offset=0)
     return module
 
 

@@ -9,7 +9,7 @@ from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdo
 from typing import Any
 
 from nbmem.diagnose.facts.dry_run.op_recorder import OpRecorder
-from nbmem.diagnose.facts.scene import Scene
+from nbmem.holders.callees import is_users_module
 from nbmem.holders.passive import class_module, class_name, instance_dict, is_a
 from nbmem.profile.snapshot import Snapshot
 
@@ -20,12 +20,14 @@ _SMALL_CONTAINER = 10_000
 
 
 @contextmanager
-def isolated(scene: Scene, modules: list[Any], recorder: OpRecorder) -> Iterator[None]:
+def isolated(namespace: dict[str, Any], modules: list[Any], recorder: OpRecorder) -> Iterator[None]:
     """Put back variables, attributes, what containers hold, and generators. Tensors are left to the recorder."""
-    own = [value for value in scene.namespace.values() if class_module(type(value)) == "__main__"]
+    own = [value for value in namespace.values() if class_module(type(value)) == "__main__"]
     owners = [owner for owner in (*modules, *own) if not is_a(owner, type)]
-    scopes = [scene.namespace, *map(instance_dict, owners)]
-    watched = [scene.namespace, *(instance_dict(owner) for owner in owners if not _only_observes(owner))]
+    files = {name for module in modules if is_users_module(name := class_module(type(module)))} - {"__main__"}
+    owners += [sys.modules[name] for name in files]
+    scopes = [namespace, *map(instance_dict, owners)]
+    watched = [namespace, *(instance_dict(owner) for owner in owners if not _only_observes(owner))]
     with ExitStack() as stack:
         stack.enter_context(_same_draws(scopes, recorder))
         for scope in scopes:
@@ -54,15 +56,15 @@ def _same_draws(scopes: list[Any], recorder: OpRecorder) -> Iterator[None]:
 
 
 def _keep(scope: Any, stack: ExitStack) -> None:
-    stack.callback(_refill, scope, dict(scope))
+    stack.callback(refill, scope, dict(scope))
     for container in scope.values():
         if type(container) in _CONTAINERS and len(container) <= _SMALL_CONTAINER:
-            stack.callback(_refill, container, container.copy())
+            stack.callback(refill, container, container.copy())
         elif type(container) is list:
             stack.callback(container.__delitem__, slice(len(container), None))
 
 
-def _refill(container: Any, before: Any) -> None:
+def refill(container: Any, before: Any) -> None:
     if isinstance(container, dict):
         for key in container.keys() - before.keys():
             del container[key]
