@@ -65,7 +65,7 @@ class Reader:
         if self._importing or module.startswith("nbmem."):
             return None
         from_read_code = caller is not None and caller.f_code in self._readings
-        if frame.f_code.co_name == "_find_and_load":
+        if module.startswith("importlib.") and frame.f_code.co_name in ("_find_and_load", "find_spec"):
             if from_read_code:
                 self._refuse(frame, "it imports a module")
             self._importing = frame  # one of torch's own late imports, which must not be left half done
