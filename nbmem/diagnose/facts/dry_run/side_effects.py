@@ -89,6 +89,8 @@ class Reader:
         reading, is_users = self._readings[frame.f_code]
         if event == "line":
             self._dicts |= {id(own): own for own in _unshared_dicts(frame)}
+            for key in [key for key in self._dicts if sys.getrefcount(self._dicts[key]) == 2]:
+                del self._dicts[key]  # nothing else holds it, and its tensors must not outlive their use
             for use in reading.lines.get(frame.f_lineno, ()):
                 if not self._allows(use, frame, is_users):
                     self._refuse(frame, f"{use.how} {'.'.join(use.path)}")
