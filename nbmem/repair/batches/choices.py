@@ -8,7 +8,7 @@ from dataclasses import replace
 from nbmem.diagnose.facts.batches.failed_batch import FailedBatch, failed_batch
 from nbmem.diagnose.facts.batches.fit import BatchFit, batch_fit, divisor
 from nbmem.diagnose.facts.batches.size_source import was_taken_already
-from nbmem.diagnose.facts.dry_run.measure import OBJECTIVE
+from nbmem.diagnose.facts.dry_run.measure import OBJECTIVE, has_only_torchs_layers
 from nbmem.diagnose.facts.dry_run.op_recorder import Trait
 from nbmem.diagnose.facts.scene import Scene
 from nbmem.records import EFFECTS, Action, Advice, Effect, Fix
@@ -203,7 +203,7 @@ class _StepFixes:
         consequences = twice if "batch-norm" in self._traits else []
         if "stateful" in self._traits:
             consequences.append(_OF_TRAITS["stateful"])
-        if self._measurement is None and not self._framework:
+        if self._measurement is None and not (self._framework or has_only_torchs_layers(self._scene)):
             consequences.append(("changes-meaning", "Whatever else the forward pass does is done twice a step."))
         fix = Fix("Checkpoint the model's activations", "same-results", _CHECKPOINTING, None, edits, actions)
         return self._finished(fix, None, consequences)

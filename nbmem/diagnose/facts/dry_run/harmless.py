@@ -28,7 +28,7 @@ _KNOWN = {
     "abc": ("__instancecheck__", "__subclasscheck__"),
     "typing": ("inner", "__instancecheck__", "__subclasscheck__"),
 }
-_HOOKS = ("_forward_hooks", "_forward_pre_hooks", "forward")
+HOOKS = ("_forward_hooks", "_forward_pre_hooks", "forward")
 
 _TORCH_OPERATORS = ("torch._C._nn", "torch._C._linalg", "torch._C._fft", "torch._C._special")
 _QUESTIONS = ("is_", "get_", "has_")
@@ -64,7 +64,7 @@ def is_torchs_own(frame: FrameType, module: str, *, from_read_code: bool) -> boo
     """Whether a function that is about to start may run unread."""
     name, package = frame.f_code.co_name, module.partition(".")[0]
     if module == MODULE and name in ("_call_impl", "inner"):  # these call the hooks, which may be anything
-        return not any(map(instance_dict(frame.f_locals.get("self")).get, _HOOKS))
+        return not any(map(instance_dict(frame.f_locals.get("self")).get, HOOKS))
     if not from_read_code and (package == "torch" or package in sys.stdlib_module_names):
         return True
     if module == MODULE:
