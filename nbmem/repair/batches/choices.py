@@ -8,7 +8,7 @@ from dataclasses import replace
 from nbmem.diagnose.facts.batches.failed_batch import FailedBatch, failed_batch
 from nbmem.diagnose.facts.batches.fit import BatchFit, batch_fit, divisor
 from nbmem.diagnose.facts.batches.size_source import was_taken_already
-from nbmem.diagnose.facts.dry_run.measure import OBJECTIVE
+from nbmem.diagnose.facts.dry_run.measure import OBJECTIVE, has_only_torchs_layers
 from nbmem.diagnose.facts.dry_run.op_recorder import Trait
 from nbmem.diagnose.facts.models.precision import has_bfloat16
 from nbmem.diagnose.facts.scene import Scene
@@ -37,6 +37,10 @@ _UNVERIFIED: Consequence = (
     "The loss could not be shown to be a mean or a sum over rows, so the pieces may not add up to it.",
 )
 _UNTRIED: Consequence = ("changes-numerics", "The step could not be tried in pieces, so its numbers may differ.")
+_UNCOMPARED: Consequence = (
+    "changes-meaning",
+    "The step could not be tried in pieces: its results stay the same only if no row's depend on the other rows.",
+)
 _LEAST_MAPPED = MIB
 _CHECKPOINTING = "Activations are computed again in the backward pass, so a step takes about a third longer."
 _AUTOCAST = "Activations take about half the memory, and keep 3 significant digits in place of 7."
@@ -155,6 +159,8 @@ class _StepFixes:
         found = [
             _OF_TRAITS[trait] for trait in ("batch-norm", "random", "stateful", "across-rows") if trait in self._traits
         ]
+        if not (self._measurement and self._measurement.compared):
+            found.append(_UNCOMPARED)
         if self._framework and "masked" in self._traits:
             found.append(("changes-numerics", "The reported loss weighs batches by rows, not by labels."))
         if self._framework and self._framework.counts_batches:
@@ -206,6 +212,8 @@ class _StepFixes:
         consequences = twice if "batch-norm" in self._traits else []
         if "stateful" in self._traits:
             consequences.append(_OF_TRAITS["stateful"])
+        if self._measurement is None and not (self._framework or has_only_torchs_layers(self._scene)):
+            consequences.append(("changes-meaning", "Whatever else the forward pass does is done twice a step."))
         fix = Fix("Checkpoint the model's activations", "same-results", _CHECKPOINTING, None, edits, actions)
         return self._finished(fix, None, consequences)
 
