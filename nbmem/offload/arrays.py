@@ -11,6 +11,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from typing import Any
 
+from nbmem.holders.adapters.torch_internals import is_resizable
 from nbmem.holders.passive import class_module, class_name, instance_dict, is_a
 from nbmem.offload.allocations import ArrayBlock, Slot, base_of, owner_of
 from nbmem.offload.heap_search import held_instances
@@ -78,7 +79,7 @@ def _is_accounted_for(block: ArrayBlock) -> bool:
 def _tensor_addresses(stores: Sequence[object], deadline: float) -> list[int]:
     tensors = held_instances(["torch.Tensor"], stores, deadline) if "torch" in sys.modules else None
     storages = (storage for storage in map(storage_of, tensors or ()) if storage is not None)
-    return [storage.data_ptr() for storage in storages if not storage.resizable()]
+    return [storage.data_ptr() for storage in storages if not is_resizable(storage)]
 
 
 class _Search:

@@ -7,6 +7,7 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple
 
 from nbmem.errors import Refusal
+from nbmem.holders.adapters.torch_internals import is_resizable
 from nbmem.holders.catalog import describe
 from nbmem.holders.inventory import leaves
 from nbmem.holders.mappings import Mappings
@@ -119,7 +120,7 @@ class BlockSearch:
             return None
         if (block := self._tensor_blocks.get(storage._cdata)) is None:
             block = self._tensor_blocks[storage._cdata] = TensorBlock(path, storage)
-            if block.place == "host" and not storage.resizable():  # it may lie in a file that the user has mapped
+            if block.place == "host" and not is_resizable(storage):  # it may lie in a file that the user has mapped
                 block.place = self._mappings.place(block.address) or "host"
         if parameter is not None and parameter is not block and parameter.parameter is None:
             block.parameter = parameter

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from nbmem.diagnose.facts.workers.loaders import inner_loader
 from nbmem.errors import Refusal
 from nbmem.holders.passive import is_a, library_class, resolve
 from nbmem.records import Action, Undo
@@ -30,7 +31,8 @@ class RebuildLoader(Action):
         return (self.target,)
 
     def apply(self, context: ActionContext) -> Undo:
-        if not is_a(loader := resolve(self.target, context.shell.namespace), "torch.utils.data.DataLoader"):
+        loader = inner_loader(resolve(self.target, context.shell.namespace))
+        if not is_a(loader, "torch.utils.data.DataLoader"):
             raise Refusal(f"`{self.target}` is no longer a DataLoader; run the cell again.")
         try:
             # torch checks the options and derives the rest, as it will under Run All.

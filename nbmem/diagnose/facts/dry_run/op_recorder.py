@@ -5,7 +5,6 @@ run. So a pass needs little memory, makes no gradient, and reads no allocator's 
 """
 
 import time
-import weakref
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -40,6 +39,7 @@ class Limits(NamedTuple):
 @dataclass
 class _Block:
     size: int
+    storage: Any  # a weak reference, which also keeps its key from being used again
     saved_by: int | None = None  # the number of the first autograd node that keeps it
     alive: bool = True
     maker: int | None = None  # the number of the last operation that wrote it
@@ -65,11 +65,13 @@ class OpRecorder:
     @property
     def kept(self) -> int:
         """What the results of the pass still hold."""
+        self._drop_freed()
         return self._alive
 
     @property
     def backward(self) -> list[int]:
         """Bytes in use at each node of the backward pass, without the gradients of the weights."""
+        self._drop_freed()
         saved = sorted((block.saved_by or 0, block.size) for block in self._saved if not block.alive)
         levels, total, index = [], self._alive, 0
         for node, transient in self._gradients:
@@ -79,7 +81,7 @@ class OpRecorder:
         return levels
 
     def maker(self, tensor: Any) -> int | None:
-        block = self._blocks.get(id(tensor.untyped_storage())) if self._tensors(tensor) else None
+        block = self._blocks.get(_key(tensor)) if self._tensors(tensor) else None
         return block.maker if block else None
 
     def has_written(self, tensor: Any) -> bool:
@@ -93,6 +95,7 @@ class OpRecorder:
             yield
 
     def _run(self, operator: Any, arguments: tuple[Any, ...], options: dict[str, Any]) -> Any:
+        self._drop_freed()
         deadline, most = self._limits
         if time.thread_time() > deadline or (most is not None and self._alive > most):
             raise Abandoned
@@ -115,8 +118,8 @@ class OpRecorder:
         return result
 
     def _count(self, name: str, inputs: list[Any], outputs: list[Any]) -> None:
-        older = {id(tensor.untyped_storage()) for tensor in inputs}
-        fresh = sum(self._enter(tensor) for tensor in outputs if id(tensor.untyped_storage()) not in older)
+        older = {_key(tensor) for tensor in inputs}
+        fresh = sum(self._enter(tensor) for tensor in outputs if _key(tensor) not in older)
         tracked = [tensor for tensor in inputs if tensor.requires_grad]
         self.weights |= {id(tensor): tensor for tensor in tracked if isinstance(tensor, self._torch.nn.Parameter)}
         if not fresh and not name.endswith("_"):
@@ -129,7 +132,7 @@ class OpRecorder:
             self._gradients.append((self._node(), made + sum(map(self._own_bytes, tracked)) + copies))
 
     def _record(self, name: str, inputs: list[Any], outputs: list[Any]) -> None:
-        blocks = [block for tensor in outputs if (block := self._blocks.get(id(tensor.untyped_storage())))]
+        blocks = [block for tensor in outputs if (block := self._blocks.get(_key(tensor)))]
         if written := [block for block in blocks if block.maker is None or name.endswith("_")]:
             weight = self._torch.nn.Parameter
             operands = tuple(OpInput(self.maker(one), one.numel(), isinstance(one, weight)) for one in inputs)
@@ -139,22 +142,25 @@ class OpRecorder:
 
     def _enter(self, tensor: Any) -> int:
         storage = tensor.untyped_storage()
-        if id(storage) in self._blocks:
+        if storage._cdata in self._blocks:
             return 0
-        block = self._blocks[id(storage)] = _Block(storage.nbytes() if place_of(tensor.device) == self._place else 0)
+        size = storage.nbytes() if place_of(tensor.device) == self._place else 0
+        block = self._blocks[storage._cdata] = _Block(
+            size, self._torch.multiprocessing.reductions.StorageWeakRef(storage)
+        )
         self._alive += block.size
         self.arrays.append(block.size)
-        weakref.finalize(storage, self._leave, id(storage))
         return block.size
 
-    def _leave(self, key: int) -> None:
-        block = self._blocks.pop(key)
-        block.alive = False
-        self._alive -= block.size
-        self._saved_only += 0 if block.saved_by is None else block.size
+    def _drop_freed(self) -> None:
+        for key in [key for key, block in self._blocks.items() if block.storage.expired()]:
+            block = self._blocks.pop(key)
+            block.alive = False
+            self._alive -= block.size
+            self._saved_only += 0 if block.saved_by is None else block.size
 
     def _save(self, tensor: Any) -> None:
-        block = self._blocks.get(id(tensor.untyped_storage())) if self._tensors(tensor) else None
+        block = self._blocks.get(_key(tensor)) if self._tensors(tensor) else None
         if block and block.saved_by is None:
             block.saved_by = self._node()
             self._saved.append(block)
@@ -166,7 +172,7 @@ class OpRecorder:
         return int(tensor.numel() * tensor.element_size()) if place_of(tensor.device) == self._place else 0
 
     def _own_bytes(self, tensor: Any) -> int:
-        return self._bytes(tensor) if id(tensor.untyped_storage()) in self._blocks else 0
+        return self._bytes(tensor) if _key(tensor) in self._blocks else 0
 
     def _tensors(self, value: Any) -> list[Any]:
         if isinstance(value, list | tuple):
@@ -176,7 +182,7 @@ class OpRecorder:
     def _back_up(self, value: Any) -> None:
         for tensor in self._tensors(value):
             key = (tensor.data_ptr(), tensor.numel())
-            if id(tensor.untyped_storage()) in self._blocks or key in self._written:
+            if _key(tensor) in self._blocks or key in self._written:
                 continue
             if tensor.numel() * tensor.element_size() > _LARGEST_BACKUP:
                 raise Abandoned
@@ -220,9 +226,14 @@ class OpRecorder:
                 self.traits.add("masked")
         if name == "masked_select" or (name == "index" and any(one.dtype is self._torch.bool for one in inputs[1:])):
             self.traits.add("masked")
-        totals = [one for one in inputs if not one.dim() and id(one.untyped_storage()) in self._blocks]
+        totals = [one for one in inputs if not one.dim() and _key(one) in self._blocks]
         if name == "div" and any(not one.requires_grad and one is given.get("other") for one in totals):
             self.traits.add("masked")  # `(loss * mask).sum() / mask.sum()`
+
+
+def _key(tensor: Any) -> int:
+    """Before torch 2.3, a storage has a new Python object each time that it is asked for."""
+    return int(tensor.untyped_storage()._cdata)
 
 
 def _refuse_backward(_: None) -> None:
