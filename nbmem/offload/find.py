@@ -20,6 +20,12 @@ from nbmem.shell import Shell
 _MOST_SECONDS = 30.0
 
 
+class Immovable(Refusal):
+    def __init__(self, reason: str) -> None:
+        super().__init__(f"Nothing was moved: {reason}")
+        self.reason = reason
+
+
 class Selection(NamedTuple):
     blocks: list[Block]  # that can move
     left: str  # why the largest of the others cannot; empty if there are none
@@ -85,13 +91,13 @@ class BlockSearch:
         worst = max(stuck, key=lambda block: (block.essential, block.size), default=None)
         left = f"`{worst.path}` {worst.obstacle}." if worst else self._unsupported
         if left and (len(stuck) == len(blocks) or (worst and worst.essential)):
-            raise Refusal(f"Nothing was moved: {left}")
+            raise Immovable(left)
         return Selection([block for block in blocks if not block.obstacle], left)
 
     def _add_beneath(self, name: str, value: object) -> None:
         found = leaves(value, name, seconds=max(0.0, self._deadline - time.thread_time()))
         if not found.complete:
-            raise Refusal(f"Nothing was moved: {found.gap}.")
+            raise Immovable(f"{found.gap}.")
         sealed: tuple[str, ...] = ()
         for path, leaf in found:
             # A loss leads to its model through the graph, and is no name for it.

@@ -78,9 +78,15 @@ def test_leaves_room_for_a_later_layer_that_is_wider_and_owns_up_to_dropout(note
             "net(X).argmax(1)",
             "depends on the other rows",
         ),
+        (
+            "class Scaled(Net):\n    def forward(self, x):\n        if x.max() > 100:\n            x = x / 255\n"
+            "        return self.hidden(x.flatten(1))[:, :3]\nnet = Scaled().eval().requires_grad_(False)",
+            "net(X).argmax(1)",
+            "depends on the other rows",
+        ),
         ("pass", "net(X).sum().backward()", "mini-batches"),
     ],
-    ids=["batch statistics", "a mean over the rows", "training"],
+    ids=["batch statistics", "a mean over the rows", "a branch on all the rows", "training"],
 )
 def test_only_advises_where_slices_would_differ(notebook, change, cell, reason):
     notebook.ok(SETUP, change)

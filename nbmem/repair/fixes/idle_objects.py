@@ -9,7 +9,7 @@ from nbmem.diagnose.facts.unused import Unused
 from nbmem.diagnose.in_the_way import in_the_way
 from nbmem.errors import Refusal
 from nbmem.offload.destinations import Destinations
-from nbmem.offload.find import BlockSearch
+from nbmem.offload.find import BlockSearch, Immovable
 from nbmem.records import Advice, Fix
 from nbmem.repair.actions.memory import Delete, Offload
 from nbmem.units import listed
@@ -26,7 +26,8 @@ def make_way(scene: Scene, groups: Sequence[Unused]) -> Iterator[Fix | Advice]:
     try:
         yield from _move(scene, groups)
     except Refusal as refusal:
-        yield Advice(f"nbmem cannot move this out of the way: {str(refusal).removeprefix('Nothing was moved: ')}")
+        reason = refusal.reason if isinstance(refusal, Immovable) else refusal
+        yield Advice(f"nbmem cannot move this out of the way: {reason}")
     if (chosen := in_the_way(scene, groups)) and chosen.bytes >= scene.shortfall:
         title = f"Delete {listed(chosen.names)}"
         yield Fix(

@@ -4,15 +4,19 @@ Tensors that autograd would save are counted and let go, and the backward pass i
 run. So a pass needs little memory, makes no gradient, and reads no allocator's counters.
 """
 
+import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
+from types import FrameType
 from typing import Any, Literal, NamedTuple
 
-from nbmem.diagnose.facts.dry_run.row_mixing import Operation, OpInput
+from nbmem.diagnose.facts.dry_run.row_mixing import BRANCH, Operation, OpInput
+from nbmem.guard.frames import package_of
 from nbmem.holders.adapters.torch import place_of
+from nbmem.tracebacks import is_users_file
 from nbmem.units import MIB
 
 Trait = Literal[
@@ -111,6 +115,9 @@ class OpRecorder:
         self._note_traits(name.rstrip("_"), given, inputs)
         self._count(name, inputs, self._tensors(result))
         self._record(name, inputs, self._tensors(result))
+        if type(result) is bool and _is_called_by_user():
+            operands = tuple(OpInput(self.maker(one), one.numel(), False) for one in inputs)
+            self.operations.append(Operation(BRANCH, operands, 1))
         if self._steady and name.rstrip("_") in (*_NOISE, "randint"):
             result.fill_(given.get("low", 0) if name == "randint" else 0.5)
         if self._steady and name == "native_dropout":  # what `F.dropout` runs on a GPU
@@ -250,3 +257,11 @@ def _mode(torch: Any, run: Callable[[Any, tuple[Any, ...], dict[str, Any]], Any]
             return run(operator, arguments, options or {})
 
     return Watch()
+
+
+def _is_called_by_user() -> bool:
+    """A library's own branches, such as for a mask with no padding, are shortcuts to the same result."""
+    frame: FrameType | None = sys._getframe()
+    while frame and package_of(frame) in ("nbmem", "torch"):
+        frame = frame.f_back
+    return frame is not None and is_users_file(frame.f_code.co_filename)

@@ -8,6 +8,8 @@ from collections.abc import Sequence
 from enum import IntEnum
 from typing import NamedTuple
 
+BRANCH = "branch"  # the user's code has read a truth value from a tensor
+
 _ADDING = frozenset({"add", "sub", "rsub", "stack", "cat"})
 _LINEAR = _ADDING | {"neg", "sum", "mean", "clone", "copy", "_to_copy"}
 
@@ -46,6 +48,8 @@ def kinds(few: Sequence[Operation], more: Sequence[Operation], rows: tuple[int, 
         # A mean over packed or selected items gives some rows more weight than others.
         ragged = kind is Kind.TOTAL and one.name != "sum" and any(a * rows[1] != b * rows[0] for a, b in sizes)
         found.append(Kind.TANGLED if ragged else kind)
+        if one.name == BRANCH and kind >= Kind.TOTAL:  # other rows than these few may take the other branch
+            return found + [Kind.TANGLED] * (len(few) - len(found))
     return found
 
 
