@@ -158,6 +158,7 @@ class Guard:
         if (run := self._run) is None or statement is None or (stop := self._overflow(run, now=True)) is None:
             return None
         run.stop = dataclasses.replace(stop, statement_finished=True)
+        run.interrupter.cancel()
         return raised_at(statement, namespace, MemoryStop(stop.message))
 
     def take_refusal(self) -> Stop | None:
@@ -217,7 +218,9 @@ class Guard:
         return answer
 
     def _overflow(self, run: _Run, *, now: bool) -> Stop | None:
-        return self._policy.overflow(now=now) if self._policy and self._state.guarded and not run.stop else None
+        # A loop may end before the stop that was asked for reaches it.
+        has_stopped = run.interrupter.has_acted or (run.stop and run.stop.statement_finished)
+        return self._policy.overflow(now=now) if self._policy and self._state.guarded and not has_stopped else None
 
     def _request_stop(self, run: _Run, stop: Stop) -> None:
         run.stop = run.stop or stop

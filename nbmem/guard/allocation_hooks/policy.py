@@ -23,6 +23,7 @@ from nbmem.records import Limit
 
 _SAME_CALL_SECONDS = 0.05
 _FILLING_SECONDS = 1
+_LOOK_SECONDS = 0.2
 _MOST_BLOCKS = 32
 _LEAST_RECOVERY_SECONDS = 0.02  # of the processor's time
 _MOST_SWALLOWED = 3
@@ -94,7 +95,7 @@ class AllocationPolicy:
         disk_blocks.forget_freed()
         if not (now or time.monotonic() >= self._next_look) or self._overflow(exactly=False) is None:
             return None
-        self._next_look = time.monotonic() + _FILLING_SECONDS
+        self._next_look = time.monotonic() + _LOOK_SECONDS
         return self._overflow(exactly=True)
 
     def _overflow(self, *, exactly: bool) -> Stop | None:
