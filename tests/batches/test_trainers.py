@@ -247,3 +247,13 @@ def test_keras_fit_and_predict(start_kernel):
     assert "gradient_accumulation_steps" in finding["advice"][0]["code"]
     kernel.ok("%nbmem fix")
     assert kernel.value("BATCH < 16_000 and len(run.history['loss']) == 1")
+
+
+def test_the_logits_that_an_evaluation_keeps_are_not_blamed_on_its_batch(notebook):
+    setup = """
+    lm = make_model(vocab_size=40_000)
+    args = TrainingArguments(per_device_eval_batch_size=2, **COMMON)
+    trainer = Trainer(lm, args, eval_dataset=rows * 2, compute_metrics=lambda predicted: {})
+    """
+    finding = fail(notebook, GPT, setup, "trainer.evaluate()")["findings"][0]
+    assert finding["cause"] == "growing-container" and "preprocess_logits_for_metrics" in finding["culprits"]

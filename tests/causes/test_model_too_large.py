@@ -100,3 +100,13 @@ def test_knows_weights_that_are_quantised_already(notebook, quantising, bits):
     assert f"The {64 * 3072**2:,} parameters of `planned` alone take {72 * bits} MiB" in finding["summary"]
     assert f"quantised to {bits} bits already" in advice(finding)
     assert ("to 4 bits in place of 8" in advice(finding), "to 8 bits they" in advice(finding)) == (bits == 8, False)
+
+
+def test_gradients_and_optimizer_state_are_no_growth(notebook):
+    notebook.ok(
+        "import torch\nnet = torch.nn.Sequential(*(torch.nn.Linear(2000, 2000) for _ in range(6)))",
+        "net.optimizer = torch.optim.Adam(net.parameters())",
+    )
+    notebook.limit(200)
+    loop = "for _ in range(3):\n    net(torch.ones(2000)).sum().backward()\n    net.optimizer.step()"
+    assert notebook.causes(loop)[0] == "model-too-large"

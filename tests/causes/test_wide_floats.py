@@ -49,7 +49,10 @@ def test_it_does_not_lead_when_hidden_memory_is_in_the_way(notebook):
     assert found[0] == "output-cache" and CAUSE in found
 
 
-FILL = "out = np.zeros((2000, 10_000))\nfor i in range(len(out)):\n    out[i] = 0.2\n    time.sleep(0.02 * (i * out.itemsize > 11_000))"
+FILL = (
+    "out = np.zeros((2000, 10_000))\nfor i in range(len(out)):\n    out[i] = 0.2\n"
+    "    time.sleep(0.02 * (i * out.itemsize > 11_000))"
+)
 
 
 @pytest.mark.parametrize("cell", [FILL, f"def build():\n{indent(FILL, '    ')}\n    return out\nout = build()"])

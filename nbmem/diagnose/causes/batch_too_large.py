@@ -28,6 +28,8 @@ _LEAST_SHARE = 0.4  # of the room, and of what earlier steps have piled up in it
 def judge(facts: Facts) -> Finding | None:
     if (batch := facts.batch) is None or batch.room <= 0 or batch.rows == 1:
         return None
+    if not batch.measured and facts.growth and facts.growth.may_be_copied and facts.requested < 2 * facts.growth.grown:
+        return None  # the estimate has taken the copies of what grows for the batch's own needs
     if not batch.fitting and batch.predicted < 3 * batch.weights:
         return None  # the weights have left no room for any batch
     if facts.requested > 2 * batch.predicted or batch.predicted < _LEAST_SHARE * (batch.room + batch.piled):

@@ -148,9 +148,11 @@ def _grown_holder(held: Holders, made: Holders, program: Program, unexplained: i
     """An older object that the cell uses, and that holds about as much as the cell took and did not give back."""
     sizes, known = Counter[Reference](), set(map(id, made))
     modules = tuple({f"{function.__module__}." for function in program.ahead.functions})
-    for row in (row for row in held if id(row) not in known and not row.part("weights")):
+    for row in (row for row in held if id(row) not in known):
         used = (one for one in row.references if one.name in program.ahead.names or one.name.startswith(modules))
         sizes.update({one: row.bytes for one in used if not is_a(program.lookup(one.name), *_FIXED_IN_SIZE)})
+    # A model gains gradients and optimizer state once, which is no growth.
+    sizes -= Counter({one: sizes[one] for row in held if row.part("weights") for one in row.references})
     fitting = (item for item in sizes.most_common() if unexplained / 2 <= item[1] <= unexplained * 1.25)
     return next(fitting, (None, 0)) if unexplained >= 2 * NOTABLE else (None, 0)
 
