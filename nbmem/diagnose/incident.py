@@ -122,6 +122,8 @@ def _stop_notes(scene: Scene) -> list[str]:
     if (stop := scene.stop) is None:
         return []
     notes = ["The kernel was about to be killed, so nbmem stopped the cell. Your variables are intact."]
+    if stop.statement_finished:
+        notes.append("The statement finished, because a file on disk took what did not fit. The bar leaves that out.")
     if stop.ended_workers:
         notes.append(f"It ended {plural(len(stop.ended_workers), 'worker')} of this kernel to do so.")
     return notes
