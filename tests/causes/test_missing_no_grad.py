@@ -114,7 +114,7 @@ def test_counts_the_graphs_that_went_with_a_comprehension(notebook):
 
 def test_reads_a_function_from_the_users_own_file_and_wraps_its_call(notebook):
     source = "def total(model, batches):\n    return sum(model(x).sum().item() for x, _ in batches)\n"
-    (notebook.kernel.folder / "scoring.py").write_text(source)
+    notebook.ok(f"__import__('pathlib').Path('scoring.py').write_text({source!r});")  # other tests change the folder
     notebook.ok(DEEP, "__import__('importlib').invalidate_caches()\nimport scoring")
     notebook.limit(ROOM)
     assert notebook.causes("result = scoring.total(net, loader)")[0] == "missing-no-grad"
