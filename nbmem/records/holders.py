@@ -120,6 +120,10 @@ class Holders(Record, Sequence[Holder]):
     def __iter__(self) -> Iterator[Holder]:
         return iter(self.rows)
 
+    def reached_from(self, identity: int) -> "Holders":
+        """The rows that the object with this id keeps alive, if it has a name."""
+        return Holders(tuple(row for row in self.rows if any(one.identity == identity for one in row.references)))
+
     def at(self, place: str) -> "Holders":
         return replace(self, rows=tuple(row for row in self.rows if row.place == place))
 

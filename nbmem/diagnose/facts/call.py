@@ -102,7 +102,7 @@ def _text(frame: Frame) -> str:
 
 def _input(scene: Scene, name: str, value: Value) -> Input:
     origin = next((own for own, other in scene.variables.items() if other.identity == value.identity), name)
-    held = sum(row.bytes for row in scene.holders if any(one.identity == value.identity for one in row.references))
+    held = scene.holders.reached_from(value.identity).total()
     shape = value.shape or ((value.length,) if value.length and value.length > 8 else ())
     size = value.bytes if value.kind in ("tensor", "ndarray") else held or value.bytes
     return Input(name, "" if origin == name else origin, shape, size or 0)

@@ -91,10 +91,6 @@ class Scene(Shortage):
         """Those variables and the locals of the user's frames, and what lies some keys or attributes beyond."""
         return nearby([*self.used, *(item for frame in self.user_frames for item in frame.locals.items())], depth=depth)
 
-    def held_by(self, identity: int) -> int:
-        """The bytes that an object with a name keeps alive, in the place that ran out."""
-        return sum(row.bytes for row in self.held if any(one.identity == identity for one in row.references))
-
     def name_of(self, identity: int) -> str | None:
         """What the user calls an object that turned up in a library's frame."""
         scopes = (*(frame.values for frame in self.user_frames), self.variables)

@@ -64,7 +64,7 @@ def _matrix(scene: Scene, step: Evaluation, node: ast.expr) -> Densified | None:
     if matrix is not None and matrix.shape:
         shape, sparse = matrix.shape, matrix.bytes or 0
     elif owner and (other := step.shapes.values.get(ast.unparse(owner))) and scene.failure.shape:
-        shape, sparse = scene.failure.shape, scene.held_by(other.identity)  # a sparse type that nbmem does not know
+        shape, sparse = scene.failure.shape, scene.held.reached_from(other.identity).total()  # an unknown sparse type
     else:
         return None
     if (

@@ -28,7 +28,7 @@ def measure_tables(scene: Scene) -> WideTable | None:
         return None
     inputs, found = {value.identity for _, value in operands_of(*scene.user_frames)}, list[WideTable]()
     for name, value in scene.in_reach(depth=0):
-        held = scene.held_by(id(value))
+        held = scene.held.reached_from(id(value)).total()
         if held >= NOTABLE and len(found) < _MOST_TABLES:
             columns = (column for row, kind in rows if is_a(value, kind) for column in row.wide_columns(value))
             if widest := sorted(columns, key=lambda column: column.narrowed - column.bytes):

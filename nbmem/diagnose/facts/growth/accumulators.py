@@ -97,7 +97,7 @@ class _Census:
         return [row for row in holders if "" in row.variables]
 
     def _naming(self, target: object) -> list[Holder]:
-        return [row for row in self._held if any(one.identity == id(target) for one in row.references)]
+        return list(self._held.reached_from(id(target)))
 
     def _outlives_a_step(self, reference: Reference) -> bool:
         is_variable = reference.identity in self._claimants and reference.name not in self._step_names
